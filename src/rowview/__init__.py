@@ -1,0 +1,1 @@
+"""Lazy, typed, streaming machine-learning pipelines on Polars and Arrow."""

@@ -1,0 +1,1 @@
+"""Where and how work runs: kernels, SIMD lanes, threads, memory and progress."""

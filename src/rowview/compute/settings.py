@@ -1,0 +1,78 @@
+"""Where work runs. Settings apply when rows are pulled, and are never part of a model."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from numbers import Integral
+from pathlib import Path
+
+from rowview.errors import ParameterError, TooLargeError
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    threads: int
+    memory: int
+    batch_rows: int
+
+
+_chosen: ContextVar[Settings] = ContextVar("rowview.settings")
+
+
+def settings() -> Settings:
+    """The settings in force."""
+    return _chosen.get(None) or _defaults()
+
+
+@contextmanager
+def using(
+    *, threads: int | None = None, memory: int | None = None, batch_rows: int | None = None
+) -> Iterator[None]:
+    """Choose where the work inside a `with` block runs.
+
+    Args:
+        threads: Threads that compute batches. The default is one for each usable core.
+        memory: Bytes of rows that caches may hold before they spill to disk. The default is a
+            quarter of the machine's memory.
+        batch_rows: The most rows in a batch. Batches are also bounded in bytes.
+    """
+    changes = {}
+    for name, value in {"threads": threads, "memory": memory, "batch_rows": batch_rows}.items():
+        if value is None:
+            continue
+        if not isinstance(value, Integral) or int(value) < 1:
+            raise ParameterError(f"{name} must be a positive integer, not {value!r}.")
+        changes[name] = int(value)
+    token = _chosen.set(dataclasses.replace(settings(), **changes))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+@functools.cache
+def machine_memory() -> int:
+    """Bytes of memory in this machine, or in this container if it has a limit."""
+    import psutil
+
+    total: int = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def require_memory(needed: int, what: str, fix: str) -> None:
+    """Refuse, before it is allocated, something that the machine cannot hold."""
+    if needed > machine_memory():
+        raise TooLargeError(
+            f"{what} needs {needed:,} bytes, and this machine has {machine_memory():,}. {fix}"
+        )
+
+
+@functools.cache
+def _defaults() -> Settings:
+    from joblib import cpu_count  # unlike os.cpu_count, it knows of affinity and container quotas
+
+    return Settings(threads=cpu_count(), memory=machine_memory() // 4, batch_rows=1 << 16)

@@ -1,0 +1,71 @@
+"""Thread pools for `nogil` kernels.
+
+A pool lives no longer than the operation that needs it, so nothing is left running afterwards and
+a fork inherits no dead threads. Work on a pool sees `threads=1`: pools never nest.
+"""
+
+import contextvars
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from rowview.compute.settings import settings, using
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_NAME = "rowview-worker"
+
+
+class Team:
+    """Threads that serve many rounds of work, such as the steps of a training loop."""
+
+    def __init__(self) -> None:
+        self.size = settings().threads
+        self._pool = ThreadPoolExecutor(self.size, _NAME)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # The garbage collector may close an abandoned stream on a worker, which cannot join itself.
+        on_worker = threading.current_thread().name.startswith(_NAME)
+        self._pool.shutdown(wait=not on_worker, cancel_futures=True)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Run one round: every item at once, with the results in order."""
+        items = list(items)
+        if self.size == 1 or len(items) == 1:
+            return [function(item) for item in items]
+        return [future.result() for future in [self.submit(function, item) for item in items]]
+
+    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+        return self._pool.submit(contextvars.copy_context().run, _alone, function, item)
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+    """Map lazily on a pool, in order, running at most one item more than there are threads."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2))
+    alone = len(first) < 2 or settings().threads == 1
+    items = itertools.chain(iter(first), items)
+    del first  # the items may be large
+    if alone:
+        yield from map(function, items)
+        return
+    with Team() as team:
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(team.submit(function, item))
+            if len(running) > team.size:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def _alone(function: Callable[[T], R], item: T) -> R:
+    with using(threads=1):
+        return function(item)

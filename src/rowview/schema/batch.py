@@ -1,0 +1,76 @@
+"""A run of rows: what views stream and steps read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from rowview.compute.kernels import Array
+from rowview.schema.arrow_arrays import to_arrow, to_buffers
+from rowview.schema.buffers import Buffers, Dense, Ragged, Sparse, Text
+from rowview.schema.schema import Schema
+
+Values: TypeAlias = Buffers | pa.Array
+B = TypeVar("B", Dense, Text, Ragged, Sparse)
+
+
+class Batch:
+    """Named columns of equal length, with a uint64 id for each row.
+
+    A column stays in the form it came in, buffers from a step or an Arrow array from a source, until
+    someone asks for the other. So a column that is only passed along costs nothing.
+    `schema` gives the types, and may describe more columns than the batch holds.
+    """
+
+    __slots__ = ("columns", "row_ids", "schema")
+
+    def __init__(self, schema: Schema, columns: Mapping[str, Values], row_ids: Array) -> None:
+        self.schema, self.columns, self.row_ids = schema, columns, row_ids
+
+    def __len__(self) -> int:
+        return len(self.row_ids)
+
+    def __getitem__(self, name: str) -> Buffers:
+        column = self.columns[name]
+        return to_buffers(column, self.schema[name].type) if isinstance(column, pa.Array) else column
+
+    def get(self, name: str, layout: type[B]) -> B:
+        """A column whose layout the caller knows from its type."""
+        buffers = self[name]
+        assert isinstance(buffers, layout)
+        return buffers
+
+    def arrow(self, name: str) -> pa.Array:
+        column = self.columns[name]
+        return column if isinstance(column, pa.Array) else to_arrow(column, self.schema[name].type)
+
+    def to_arrow(self) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays([*map(self.arrow, self.columns)], list(self.columns))
+
+    def select(self, names: Iterable[str]) -> "Batch":
+        return Batch(self.schema, {name: self.columns[name] for name in names}, self.row_ids)
+
+    def slice(self, start: int, stop: int) -> "Batch":
+        if start == 0 and stop >= len(self):
+            return self
+        columns = {name: self.arrow(name)[start:stop] for name in self.columns}
+        return Batch(self.schema, columns, self.row_ids[start:stop])
+
+    def take(self, positions: Array) -> "Batch":
+        rows = pa.array(positions)
+        columns = {name: self.arrow(name).take(rows) for name in self.columns}
+        return Batch(self.schema, columns, self.row_ids[positions])
+
+    def filter(self, keep: Array) -> "Batch":
+        return self if keep.all() else self.take(np.flatnonzero(keep))
+
+    @staticmethod
+    def concat(batches: Sequence["Batch"]) -> "Batch":
+        first = batches[0]
+        if len(batches) == 1:
+            return first
+        columns = {
+            name: pa.concat_arrays([batch.arrow(name) for batch in batches]) for name in first.columns
+        }
+        return Batch(first.schema, columns, np.concatenate([batch.row_ids for batch in batches]))

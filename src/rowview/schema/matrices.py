@@ -1,0 +1,102 @@
+"""Columns as NumPy and SciPy matrices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from rowview.compute.kernels import Array
+from rowview.errors import SchemaError
+from rowview.schema.batch import Batch
+from rowview.schema.buffers import Buffers, Dense, Sparse, offsets_of
+from rowview.schema.schema import Column
+from rowview.schema.types import Key, Vector, is_number, is_numeric, width
+
+Matrix: TypeAlias = Array | sp.csr_array
+
+
+def to_numpy(batch: Batch, name: str) -> Array:
+    """One column, shaped (rows, *shape), possibly sharing memory with the batch.
+
+    A missing number is NaN, a missing key is -1, and text and ragged rows are objects. Integers with
+    nulls become floats where that is exact, and objects where it is not.
+    """
+    type = batch.schema[name].type
+    item = type.item if isinstance(type, Vector) else type
+    if isinstance(item, Key) or is_number(item):
+        match batch[name]:
+            case Sparse() as sparse:
+                return to_csr(sparse).toarray()
+            case Dense(values, valid):
+                if valid is None or isinstance(item, Key):
+                    return values
+                if values.dtype.kind in "iu" and np.abs(values.astype(float)).max() >= 2**53:
+                    return np.where(valid, values.astype(object), np.array(None))
+                return np.where(valid, values, np.nan)
+    return batch.arrow(name).to_numpy(zero_copy_only=False)
+
+
+def to_matrix(batch: Batch, names: Sequence[str]) -> Matrix:
+    """Columns side by side: sparse if any of them is."""
+    blocks = [_block(batch, name) for name in names]
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(map(sp.issparse, blocks)):
+        return sp.hstack([sp.csr_array(block) for block in blocks], format="csr")
+    return np.hstack(blocks)
+
+
+def stack_rows(parts: Sequence[Matrix]) -> Matrix:
+    """Matrices one above another, in memory that the caller may write to."""
+    if not sp.issparse(parts[0]):
+        return np.concatenate(parts)
+    if len(parts) > 1:
+        return sp.vstack(parts, format="csr")
+    only: Any = parts[0]
+    only.data, only.indices = (np.require(a, requirements="W") for a in (only.data, only.indices))
+    return only
+
+
+def to_csr(sparse: Sparse) -> sp.csr_array:
+    # SciPy widens both index arrays if either is wide, and liblinear takes only narrow ones.
+    offsets = sparse.offsets.astype(np.int32 if sparse.offsets[-1] < 2**31 else np.int64)
+    return sp.csr_array((sparse.values, sparse.indices, offsets), (len(sparse), sparse.size))
+
+
+def as_sparse(buffers: Buffers) -> Sparse:
+    """Numbers or vectors of numbers as sparse rows. Nulls are stored, as NaN."""
+    if isinstance(buffers, Sparse):
+        return buffers
+    assert isinstance(buffers, Dense)
+    values = buffers.values
+    if buffers.valid is not None:
+        values = np.where(buffers.valid, values, np.nan)
+    values = _as_rows(values)
+    stored = values != 0
+    slots = np.nonzero(stored)[1].astype(np.int32)
+    return Sparse(offsets_of(stored.sum(axis=1)), slots, values[stored], values.shape[1])
+
+
+def feature_names(column: Column) -> list[str]:
+    """A name for each matrix column that `column` fills."""
+    if not isinstance(column.type, Vector) or column.type.is_variable:
+        return [column.name]
+    return column.slot_names or [f"{column.name}_{i}" for i in range(width(column.type) or 0)]
+
+
+def require_numeric(column: Column) -> None:
+    if not is_numeric(column.type):
+        raise SchemaError(f"A matrix holds numbers and vectors of numbers, not {column}.")
+
+
+def _block(batch: Batch, name: str) -> Matrix:
+    type = batch.schema[name].type
+    if isinstance(type, Vector) and type.sparse:
+        return to_csr(batch.get(name, Sparse))
+    return _as_rows(to_numpy(batch, name))
+
+
+def _as_rows(values: Array) -> Array:
+    return values.reshape(len(values), math.prod(values.shape[1:]))
