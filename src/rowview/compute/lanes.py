@@ -25,7 +25,9 @@ from rowview.compute.kernels import FAST_MATH
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLAGS = tuple(sorted(FAST_MATH))
 _FEATURES = (
-    binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    binding.get_host_cpu_features().flatten()
+    if config.CPU_FEATURES is None
+    else config.CPU_FEATURES
 ).split(",")
 
 WIDTH = 16 if "+avx512f" in _FEATURES else 8

@@ -19,7 +19,9 @@ def to_buffers(array: pa.Array, type: Type) -> Buffers:
     if isinstance(type, Vector):
         if type.sparse:
             return _sparse(array, type.size or 0)
-        return _ragged(array, type) if type.is_variable or is_text(type.item) else _dense(array, type)
+        return (
+            _ragged(array, type) if type.is_variable or is_text(type.item) else _dense(array, type)
+        )
     if is_text(type):
         return _text(array)
     return _scalars(array, type)
@@ -118,7 +120,9 @@ def _dense(array: pa.Array, type: Vector) -> Dense:
     inner = to_buffers(items, _inner(type))
     assert isinstance(inner, Dense)
     shape = (rows, size, *inner.values.shape[1:])
-    return Dense(inner.values.reshape(shape), None if inner.valid is None else inner.valid.reshape(shape))
+    return Dense(
+        inner.values.reshape(shape), None if inner.valid is None else inner.valid.reshape(shape)
+    )
 
 
 def _sparse(array: pa.Array, size: int) -> Sparse:

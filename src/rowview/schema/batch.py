@@ -33,7 +33,9 @@ class Batch:
 
     def __getitem__(self, name: str) -> Buffers:
         column = self.columns[name]
-        return to_buffers(column, self.schema[name].type) if isinstance(column, pa.Array) else column
+        return (
+            to_buffers(column, self.schema[name].type) if isinstance(column, pa.Array) else column
+        )
 
     def get(self, name: str, layout: type[B]) -> B:
         """A column whose layout the caller knows from its type."""
@@ -71,6 +73,7 @@ class Batch:
         if len(batches) == 1:
             return first
         columns = {
-            name: pa.concat_arrays([batch.arrow(name) for batch in batches]) for name in first.columns
+            name: pa.concat_arrays([batch.arrow(name) for batch in batches])
+            for name in first.columns
         }
         return Batch(first.schema, columns, np.concatenate([batch.row_ids for batch in batches]))

@@ -78,11 +78,19 @@ class KeyIndex:
         skip = None if valid is None else ~valid
         done = 0
         while (done := self._probe(words, text, keys, done, True, skip)) < len(words):
-            self._grow(int(text.offsets[done + 1] - text.offsets[done]) if text is not _NO_TEXT else 0)
+            self._grow(
+                int(text.offsets[done + 1] - text.offsets[done]) if text is not _NO_TEXT else 0
+            )
         return _masked(keys, valid, column)
 
     def _probe(
-        self, words: Array, text: Text, keys: Array, start: int, add: bool, skip: Array | None = None
+        self,
+        words: Array,
+        text: Text,
+        keys: Array,
+        start: int,
+        add: bool,
+        skip: Array | None = None,
     ) -> int:
         skip = _NO_TEXT.data if skip is None else frozen(skip.view(np.uint8))
         done, count = keys_kernel.probe(
@@ -115,7 +123,9 @@ class KeyIndex:
         if _widest(values.dtype) != self._dtype:
             fits = own == values
             if exact and not (fits if valid is None else fits | ~valid).all():
-                raise DataError(f"New values do not fit the type {describe(self.type)} of old ones.")
+                raise DataError(
+                    f"New values do not fit the type {describe(self.type)} of old ones."
+                )
             valid = fits if valid is None else fits & valid
         return _bits(own), _NO_TEXT, valid
 

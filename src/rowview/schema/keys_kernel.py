@@ -37,12 +37,17 @@ def probe(
         word = words[row]
         first, size = (offsets[row], offsets[row + 1] - offsets[row]) if is_text else (0, 0)
         slot = mix(word) & mask
-        while (key := np.int64(table[slot, 1]) - 1) >= 0:
-            if table[slot, 0] == word and (
-                not is_text
-                or (ends[key + 1] - ends[key] == size and same_bytes(data, first, known, ends[key], size))
-            ):
+        while True:
+            key = np.int64(table[slot, 1]) - 1
+            if key < 0:
                 break
+            if table[slot, 0] == word:
+                if not is_text:
+                    break
+                if ends[key + 1] - ends[key] == size and same_bytes(
+                    data, first, known, ends[key], size
+                ):
+                    break
             slot = (slot + np.uint64(1)) & mask
         if key < 0 and add:
             if 2 * count >= len(table):

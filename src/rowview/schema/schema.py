@@ -92,4 +92,8 @@ class Schema:
 
 def as_names(columns: str | Iterable[str]) -> list[str]:
     """One name or several, as a list."""
-    return list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+    return (
+        list(columns)
+        if isinstance(columns, Iterable) and not isinstance(columns, str)
+        else [columns]
+    )
