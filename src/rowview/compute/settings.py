@@ -38,7 +38,7 @@ def using(
             quarter of the machine's memory.
         batch_rows: The most rows in a batch. Batches are also bounded in bytes.
     """
-    changes = {}
+    changes: dict[str, int] = {}
     for name, value in {"threads": threads, "memory": memory, "batch_rows": batch_rows}.items():
         if value is None:
             continue

@@ -1,13 +1,15 @@
 """How rowview's types are stored in Arrow, and how Arrow's types are read."""
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Self
 
 import pyarrow as pa
 
 from rowview.errors import SchemaError
 from rowview.schema.schema import Column, Schema
-from rowview.schema.types import TEXT, VARIABLE, Key, Type, Vector
+from rowview.schema.types import TEXT, VARIABLE, Key, Type, Vector, describe, same
 
 MAX_SLOTS = 2**31 - 1
 
@@ -100,3 +102,30 @@ def conform(array: pa.Array, type: Type) -> pa.Array:
     if isinstance(array, pa.DictionaryArray):
         return conform(array.dictionary, type).take(array.indices)
     return array.cast(stored)
+
+
+def common_schema(schemas: Mapping[str, Schema]) -> Schema:
+    """The schema that holds the rows of all of `schemas`, whose names go in errors."""
+    (first_name, common), *others = schemas.items()
+    for name, schema in others:
+        if differing := set(schema.names) ^ set(common.names):
+            raise SchemaError(
+                f"Only one of {first_name} and {name} has the columns {sorted(differing)}."
+            )
+        common = Schema(_common_column(column, schema[column.name], name) for column in common)
+    return common
+
+
+def _common_column(left: Column, right: Column, place: str) -> Column:
+    if same(left.type, right.type):
+        if left.list_keys is right.list_keys or left.key_values == right.key_values:
+            return left
+        raise SchemaError(f"The keys of {left.name!r} stand for other values in {place}.")
+    if not isinstance(left.type, Key) and not isinstance(right.type, Key):
+        with suppress(pa.ArrowException):
+            both = [storage_schema(Schema([column])) for column in (left, right)]
+            return read_schema(pa.unify_schemas(both, promote_options="permissive"))[left.name]
+    raise SchemaError(
+        f"Column {left.name!r} is {describe(right.type)} in {place}, "
+        f"but {describe(left.type)} before it. Cast one of them."
+    )

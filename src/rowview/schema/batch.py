@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from rowview.compute.kernels import Array
 from rowview.schema.arrow_arrays import to_arrow, to_buffers
+from rowview.schema.arrow_types import storage_type
 from rowview.schema.buffers import Buffers, Dense, Ragged, Sparse, Text
 from rowview.schema.schema import Schema
+from rowview.schema.types import Key
 
 Values: TypeAlias = Buffers | pa.Array
 B = TypeVar("B", Dense, Text, Ragged, Sparse)
@@ -18,8 +20,8 @@ B = TypeVar("B", Dense, Text, Ragged, Sparse)
 class Batch:
     """Named columns of equal length, with a uint64 id for each row.
 
-    A column stays in the form it came in, buffers from a step or an Arrow array from a source, until
-    someone asks for the other. So a column that is only passed along costs nothing.
+    A column stays in the form it came in, buffers from a step or an Arrow array from a source,
+    until someone asks for the other. So a column that is only passed along costs nothing.
     `schema` gives the types, and may describe more columns than the batch holds.
     """
 
@@ -47,6 +49,13 @@ class Batch:
         column = self.columns[name]
         return column if isinstance(column, pa.Array) else to_arrow(column, self.schema[name].type)
 
+    def decoded(self, name: str) -> pa.Array:
+        """Like `arrow`, but a key column gives the values that its keys stand for."""
+        column, array = self.schema[name], self.arrow(name)
+        if isinstance(column.type, Key) and column.list_keys is not None:
+            return column.list_keys().take(array)
+        return array
+
     def to_arrow(self) -> pa.RecordBatch:
         return pa.RecordBatch.from_arrays([*map(self.arrow, self.columns)], list(self.columns))
 
@@ -66,6 +75,11 @@ class Batch:
 
     def filter(self, keep: Array) -> "Batch":
         return self if keep.all() else self.take(np.flatnonzero(keep))
+
+    @staticmethod
+    def empty(schema: Schema, names: Iterable[str]) -> "Batch":
+        columns = {name: pa.nulls(0, storage_type(schema[name].type)) for name in names}
+        return Batch(schema, columns, np.empty(0, np.uint64))
 
     @staticmethod
     def concat(batches: Sequence["Batch"]) -> "Batch":

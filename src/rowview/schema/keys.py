@@ -52,7 +52,7 @@ class KeyIndex:
     @property
     def values(self) -> pa.Array:
         """The value of each key."""
-        if is_text(self.type):
+        if self._dtype is None:
             offsets = self._offsets[: self._count + 1]
             return to_arrow(Text(offsets, self._data[: offsets[-1]]), self.type)
         words, keys = self._table[self._table[:, 1] > 0].T

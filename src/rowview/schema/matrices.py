@@ -20,8 +20,8 @@ Matrix: TypeAlias = Array | sp.csr_array
 def to_numpy(batch: Batch, name: str) -> Array:
     """One column, shaped (rows, *shape), possibly sharing memory with the batch.
 
-    A missing number is NaN, a missing key is -1, and text and ragged rows are objects. Integers with
-    nulls become floats where that is exact, and objects where it is not.
+    A missing number is NaN, a missing key is -1, and text and ragged rows are objects. Integers
+    with nulls become floats where that is exact, and objects where it is not.
     """
     type = batch.schema[name].type
     item = type.item if isinstance(type, Vector) else type

@@ -1,0 +1,86 @@
+"""The node that adds columns. Steps and Polars expressions both become its formulas."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from rowview.compute.kernels import Array
+from rowview.compute.once import Once
+from rowview.schema import Batch, Column, Vector
+from rowview.schema.batch import Values
+from rowview.views.plan import BATCH_BYTES, Batchwise, Partition, Plan, Task
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Computes the columns `adds`, row for row, from a batch that holds at least `reads`.
+
+    `prepare` is called before any batch, off the thread pool, so that it may use the pool itself.
+    """
+
+    reads: Sequence[str]
+    adds: Sequence[Column]
+    compute: Callable[[Batch], Mapping[str, Values]]
+    prepare: Callable[[], object] | None = None
+
+
+class Computed(Batchwise):
+    """A source with new columns. A formula runs only if one of its columns is asked for."""
+
+    def __init__(self, source: Plan, formulas: Sequence[Formula], title: str) -> None:
+        added = [column for formula in formulas for column in formula.adds]
+        super().__init__(source, source.schema.with_columns(added))
+        self.formulas, self.title = formulas, title
+
+    def bind(self, columns: Sequence[str]) -> tuple[Sequence[str], Callable[[Batch], Batch]]:
+        formulas = self._needed(columns)
+        for formula in formulas:
+            if formula.prepare:
+                formula.prepare()
+        added = {column.name for formula in formulas for column in formula.adds}
+        passed = [name for name in columns if name not in added]
+        reads = [name for formula in formulas for name in formula.reads]
+        return passed + reads, partial(self._compute, formulas, columns)
+
+    def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
+        types = [column.type for formula in self._needed(columns) for column in formula.adds]
+        floats = sum(t.size or 0 for t in types if isinstance(t, Vector) and not t.sparse)
+        # Sources bound a batch by what they hold; wide new vectors would take it far past that.
+        return super().tasks(partition, columns, min(max_rows, 2 * BATCH_BYTES // (floats + 1) + 1))
+
+    def _needed(self, columns: Sequence[str]) -> list[Formula]:
+        wanted = set(columns)
+        return [f for f in self.formulas if any(column.name in wanted for column in f.adds)]
+
+    def _compute(self, formulas: list[Formula], columns: Sequence[str], batch: Batch) -> Batch:
+        found = dict(batch.columns)
+        for formula in formulas:
+            found.update(formula.compute(batch))
+        return Batch(self.schema, {name: found[name] for name in columns}, batch.row_ids)
+
+    def __str__(self) -> str:
+        return self.title
+
+
+def recalled(adds: Sequence[Column], compute_all: Callable[[], Batch]) -> Formula:
+    """A formula whose values are computed for all rows at once, held, and looked up by row id."""
+    answers = Once(partial(_with_order, compute_all))
+    return Formula((), adds, partial(_look_up, answers), prepare=answers)
+
+
+def _with_order(compute_all: Callable[[], Batch]) -> tuple[Batch, Array]:
+    everything = compute_all()
+    in_arrow = {name: everything.arrow(name) for name in everything.columns}
+    order = np.argsort(everything.row_ids, kind="stable")
+    return Batch(everything.schema, in_arrow, everything.row_ids), order
+
+
+def _look_up(answers: Callable[[], tuple[Batch, Array]], batch: Batch) -> Mapping[str, Values]:
+    everything, order = answers()
+    ids = everything.row_ids
+    start = int(order[np.searchsorted(ids, batch.row_ids[0], sorter=order)])
+    if np.array_equal(ids[start : start + len(batch)], batch.row_ids):
+        return everything.slice(start, start + len(batch)).columns
+    return everything.take(order[np.searchsorted(ids, batch.row_ids, sorter=order)]).columns

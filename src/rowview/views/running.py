@@ -1,0 +1,114 @@
+"""Pulling rows from a plan, on the thread pool. Everything that reads a view starts here."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from typing import TypeVar
+
+from rowview.compute.progress import Progress
+from rowview.compute.settings import settings
+from rowview.compute.threads import ordered_map
+from rowview.schema import Batch
+from rowview.views.plan import Partition, Plan, Task, row_count
+
+R = TypeVar("R")
+
+_FAN_IN = 16
+
+
+def map_batches(
+    plan: Plan,
+    columns: Sequence[str],
+    function: Callable[[Batch], R],
+    *,
+    title: str | None = None,
+    partitions: Sequence[Partition] | None = None,
+    max_rows: int | None = None,
+) -> Generator[R, None, None]:
+    """`function` of each batch that has rows: computed in parallel, and given in order.
+
+    Where batches begin and end does not depend on the number of threads. With a `title`, long work
+    shows a progress bar.
+    """
+
+    def run(task: Task) -> tuple[int, R] | None:
+        batch = task()
+        return (len(batch), function(batch)) if len(batch) else None
+
+    columns = plan.schema.select(dict.fromkeys(columns)).names
+    limit = max_rows or settings().batch_rows
+    partitions = plan.partitions() if partitions is None else partitions
+    tasks = (task for partition in partitions for task in plan.tasks(partition, columns, limit))
+    with (
+        Progress(title or "", row_count(partitions)) as progress,
+        closing(tasks),
+        closing(ordered_map(run, tasks)) as outcomes,
+    ):
+        for rows, result in filter(None, outcomes):
+            if title:
+                progress.advance(rows)
+            yield result
+
+
+def stream(
+    plan: Plan,
+    columns: Sequence[str],
+    *,
+    title: str | None = None,
+    partitions: Sequence[Partition] | None = None,
+    max_rows: int | None = None,
+) -> Generator[Batch, None, None]:
+    """The batches that have rows, in order."""
+    return map_batches(
+        plan, columns, lambda batch: batch, title=title, partitions=partitions, max_rows=max_rows
+    )
+
+
+def fold(
+    plan: Plan,
+    columns: Sequence[str],
+    summarize: Callable[[Batch], R],
+    merge: Callable[[list[R]], R],
+    *,
+    title: str | None = None,
+) -> R:
+    """Summarize each batch, and merge neighbouring summaries into one.
+
+    `merge` must be associative. Merges form a tree that depends only on the number of batches, so a
+    summary that grows is not copied for each batch. With no rows, an empty batch is summarized.
+    """
+    levels: list[list[R]] = []
+    for summary in map_batches(plan, columns, summarize, title=title):
+        for level in levels:
+            level.append(summary)
+            if len(level) < _FAN_IN:
+                break
+            summary = merge(level.copy())
+            level.clear()
+        else:
+            levels.append([summary])
+    left = [summary for level in reversed(levels) for summary in level]
+    return merge(left or [summarize(Batch.empty(plan.schema, columns))])
+
+
+def collect(plan: Plan, columns: Sequence[str], *, title: str | None = None) -> Batch:
+    """Every row in one batch."""
+    return Batch.concat(
+        [*stream(plan, columns, title=title)] or [Batch.empty(plan.schema, columns)]
+    )
+
+
+def rebatch(batches: Iterable[Batch], size: int) -> Generator[Batch, None, None]:
+    """The same rows in batches of exactly `size`, but for the last."""
+    pieces: list[Batch] = []
+    room = size
+    for batch in batches:
+        start = 0
+        while start < len(batch):
+            pieces.append(batch.slice(start, start + room))
+            start += len(pieces[-1])
+            room -= len(pieces[-1])
+            if not room:
+                yield Batch.concat(pieces)
+                pieces, room = [], size
+    if pieces:
+        yield Batch.concat(pieces)

@@ -1,0 +1,94 @@
+"""The leaves of a plan: where Arrow data enters, is numbered, and is cut into batches."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowview.compute.kernels import Array
+from rowview.errors import DataError
+from rowview.schema import Batch
+from rowview.schema.arrow_types import conform
+from rowview.schema.types import describe
+from rowview.views.plan import BATCH_BYTES, Partition, Plan, Task
+
+
+class Source(Plan):
+    """A plan that reads Arrow data from outside."""
+
+    @abstractmethod
+    def read(self, partition: Partition, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """A partition's rows in pieces that fit in memory, with at least `columns`."""
+
+    def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
+        first_id = partition.first_id
+        if not columns and partition.rows is not None:
+            pieces = iter([pa.record_batch([pa.nulls(partition.rows)], [""])])
+        else:
+            pieces = self.read(partition, columns)
+        for piece in pieces:
+            piece = piece.select(columns)
+            for start, stop in cuts(piece.columns, len(piece), BATCH_BYTES, max_rows):
+                yield partial(
+                    self._batch, piece.slice(start, stop - start), first_id + start, stop - start
+                )
+            first_id += len(piece)
+
+    def _batch(self, piece: pa.RecordBatch, first_id: int, rows: int) -> Batch:
+        columns = {}
+        for name, array in zip(piece.schema.names, piece.columns, strict=True):
+            type = self.schema[name].type
+            try:
+                columns[name] = conform(array, type)
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"Column {name!r} of {self} is not all {describe(type)}: {error}"
+                ) from None
+        return Batch(self.schema, columns, np.arange(first_id, first_id + rows, dtype=np.uint64))
+
+
+def cuts(
+    arrays: Sequence[pa.Array], rows: int, max_bytes: int, max_rows: int
+) -> Iterator[tuple[int, int]]:
+    """Ranges of rows of about equal weight, within both limits as nearly as whole rows allow."""
+    weights = sum(map(row_bytes, arrays))
+    if isinstance(weights, int):
+        parts = -(-weights * rows // max_bytes) or 1
+        inner = np.arange(1, parts) * rows // parts
+    else:
+        ends = np.cumsum(weights, dtype=np.int64)
+        total = int(ends[-1]) if rows else 0
+        parts = -(-total // max_bytes) or 1
+        inner = np.searchsorted(ends, np.arange(1, parts) * total // parts, "right")
+    for first, last in pairwise([0, *inner.tolist(), rows]):
+        for start in range(first, last, max_rows):
+            yield start, min(start + max_rows, last)
+
+
+def row_bytes(array: pa.Array) -> int | Array:
+    """About how many bytes each row takes once it is decoded: one number if they are all alike."""
+    type = array.type
+    if not len(array):
+        return 0
+    if isinstance(array, pa.ExtensionArray):
+        return row_bytes(array.storage)
+    if isinstance(array, pa.StructArray):
+        return sum(map(row_bytes, array.flatten()))
+    if isinstance(array, pa.DictionaryArray):
+        sizes = row_bytes(array.dictionary)
+        return sizes if isinstance(sizes, int) else sizes[array.indices.fill_null(0).to_numpy()]
+    if pa.types.is_string_view(type) or pa.types.is_binary_view(type):
+        views = np.frombuffer(array.buffers()[1], np.int32, 4 * (array.offset + len(array)))
+        return views[4 * array.offset :: 4] + 8
+    if type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        return pc.binary_length(array).fill_null(0).to_numpy() + 8
+    if isinstance(array, pa.FixedSizeListArray):
+        return type.list_size * int(np.mean(row_bytes(array.flatten())))
+    if isinstance(array, pa.ListArray | pa.LargeListArray) and not isinstance(array, pa.MapArray):
+        lengths = np.diff(array.offsets.to_numpy(zero_copy_only=False)).astype(np.int64)
+        return lengths * int(np.mean(row_bytes(array.flatten()))) + 8
+    return max(1, type.bit_width // 8) if pa.types.is_primitive(type) and type != pa.null() else 16

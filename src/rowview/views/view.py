@@ -1,0 +1,195 @@
+"""The view: a plan, with the methods that people call."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from numbers import Integral
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import scipy.sparse as sp
+
+from rowview.compute.files import PathLike
+from rowview.compute.kernels import Array
+from rowview.errors import ParameterError
+from rowview.schema import Schema
+from rowview.schema.schema import as_names
+from rowview.views import exports, formats
+from rowview.views.cursor import Cursor
+from rowview.views.expressions import with_expressions
+from rowview.views.frames import to_polars
+from rowview.views.join import How, Joined
+from rowview.views.plan import Plan, row_count
+from rowview.views.relational import Concatenated, Filtered, Head, Projected, unused_name
+from rowview.views.running import map_batches, stream
+from rowview.views.split import split
+
+Names = str | Iterable[str]
+
+
+class View:
+    """An immutable, repeatable plan for rows, whose schema is known before any is read.
+
+    Methods that return a view read nothing. Those that pull rows compute only the columns that they
+    are asked for, and the steps that those need.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    @property
+    def schema(self) -> Schema:
+        return self.plan.schema
+
+    def select(self, *columns: Names) -> "View":
+        """Only these columns, in this order."""
+        return View(Projected(self.plan, [(name, name) for name in self._names(*columns)]))
+
+    def drop(self, *columns: Names) -> "View":
+        """Every column but these."""
+        dropped = set(self._names(*columns))
+        return self.select(name for name in self.schema.names if name not in dropped)
+
+    def rename(self, names: Mapping[str, str]) -> "View":
+        """Rename columns, given a mapping from old names to new."""
+        self._names(names)
+        return View(Projected(self.plan, [(names.get(old, old), old) for old in self.schema.names]))
+
+    def with_columns(self, *expressions: pl.Expr | Iterable[pl.Expr], **named: pl.Expr) -> "View":
+        """Add or replace columns with Polars expressions.
+
+        An expression that looks across rows, such as `x - x.mean()`, sees the whole view: the
+        columns that it reads are loaded once, and its result stays in memory.
+        """
+        listed: Iterable[Any] = chain.from_iterable(
+            e if isinstance(e, list | tuple) else [e] for e in expressions
+        )
+        aliased = (
+            (e if isinstance(e, pl.Expr) else _constant(e)).alias(n) for n, e in named.items()
+        )
+        return View(with_expressions(self.plan, [*listed, *aliased]))
+
+    def filter(self, predicate: pl.Expr, *more: pl.Expr) -> "View":
+        """The rows for which every Polars expression is true."""
+        if not all(isinstance(each, pl.Expr) for each in (predicate, *more)):
+            raise ParameterError("filter takes Polars expressions, such as pl.col('x') > 0.")
+        flag = unused_name(self.schema)
+        every = pl.all_horizontal(predicate, *more) if more else predicate
+        return View(Filtered(with_expressions(self.plan, [every.alias(flag)]), flag))
+
+    def join(
+        self, other: "View", on: Names, how: How = "inner", *, suffix: str = "_right"
+    ) -> "View":
+        """Match rows with those of `other`, whose needed columns are held in memory.
+
+        This view's order is kept. `how` is "inner", "left", "semi" or "anti".
+        """
+        return View(Joined(self.plan, _plan_of(other), as_names(on), how, suffix))
+
+    def head(self, rows: int = 5) -> "View":
+        """The first rows."""
+        if not isinstance(rows, Integral) or rows < 0:
+            raise ParameterError(f"head takes a count of rows, not {rows!r}.")
+        return View(Head(self.plan, int(rows)))
+
+    def split(
+        self,
+        test: float = 0.2,
+        *,
+        seed: int = 0,
+        stratify: Names = (),
+        group: Names = (),
+        time: str | None = None,
+        at: Any = None,
+    ) -> tuple["View", "View"]:
+        """A training part and a test part, which depend only on the seed and the rows.
+
+        Args:
+            test: The chance that a row, or a group, goes to the test part.
+            stratify: Columns of labels. Each class then gives exactly that share of its rows.
+            group: Columns of ids. Rows that share them stay together.
+            time: A column of times. The test part is then the latest share of the rows, or those
+                from `at` on. Rows with the same time stay together.
+        """
+        classes, groups = (() if names is None else as_names(names) for names in (stratify, group))
+        train_part, test_part = split(self.plan, test, seed, classes, groups, time, at)
+        return View(train_part), View(test_part)
+
+    def count(self) -> int:
+        """The number of rows."""
+        known = row_count(self.plan.partitions())
+        return sum(map_batches(self.plan, [], len, title="Counting")) if known is None else known
+
+    def explain(self) -> str:
+        """The plan, last node first."""
+        return "\n".join("  " * depth + str(node) for depth, node in self.plan.walk())
+
+    def cursor(self, columns: Names | None = None) -> Cursor:
+        """A cursor over these columns, or all of them."""
+        plan = self._narrowed(columns)
+        return Cursor(plan.schema, stream(plan, plan.schema.names))
+
+    def rows(self, columns: Names | None = None) -> Iterator[tuple[Any, ...]]:
+        """Each row as a tuple of Python values."""
+        batches = exports.record_batches(self._narrowed(columns), None)
+        return chain.from_iterable(to_polars(batch).iter_rows() for batch in batches)
+
+    def to_arrow(self) -> pa.Table:
+        return exports.to_table(self.plan)
+
+    def to_polars(self) -> pl.DataFrame:
+        return to_polars(self.to_arrow())
+
+    def to_pandas(self) -> Any:
+        return exports.to_pandas(self.plan)
+
+    def to_numpy(self, column: str) -> Array:
+        """One column, shaped (rows, *shape). A missing number is NaN, and a missing key is -1."""
+        return exports.to_numpy(self.plan, column)
+
+    def to_scipy(self, column: Names) -> sp.csr_array:
+        """One numeric column, or several side by side, as compressed sparse rows."""
+        return exports.to_scipy(self.plan, self._names(column))
+
+    def write(self, path: PathLike) -> None:
+        """Stream the rows to a file of the format that its extension names.
+
+        The old file stays whole until the new one is complete, even if this view reads from it.
+        """
+        formats.write(self.plan, path)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return exports.to_reader(self.plan).__arrow_c_stream__(requested_schema)
+
+    def __repr__(self) -> str:
+        return f"View({', '.join(map(str, self.schema))})"
+
+    def _names(self, *columns: Names) -> list[str]:
+        return [self.schema[name].name for names in columns for name in as_names(names)]
+
+    def _narrowed(self, columns: Names | None) -> Plan:
+        return self.plan if columns is None else self.select(columns).plan
+
+
+def concat(*views: View | Iterable[View]) -> View:
+    """The rows of several views with the same columns, one view after another."""
+    listed = chain.from_iterable(
+        v if isinstance(v, list | tuple | Iterator) else [v] for v in views
+    )
+    if not (plans := [_plan_of(each) for each in listed]):
+        raise ParameterError("concat needs at least one view.")
+    return View(Concatenated(plans))
+
+
+def _plan_of(view: object) -> Plan:
+    if not isinstance(view, View):
+        raise ParameterError(
+            f"Expected a view, not a {type(view).__name__}. Use rowview.view(data)."
+        )
+    return view.plan
+
+
+def _constant(value: object) -> pl.Expr:
+    if isinstance(value, Iterable):  # Polars would read text as a column's name
+        raise ParameterError(f"Write {value!r:.40} as an expression, with pl.col or pl.lit.")
+    return pl.lit(value)
