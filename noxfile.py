@@ -1,0 +1,47 @@
+"""`nox` runs the checks. `nox -s benchmarks -- DATA [NAME...]` times rowview beside its peers."""
+
+from pathlib import Path
+
+import nox
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+EXTRAS = "examples,pandas"
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_venv = "yes"
+nox.options.envdir = ".nox"
+
+
+def install(session, *groups):
+    session.install("-e", f".[{EXTRAS}]", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session
+def lint(session):
+    """Style, types, and the floors of the house."""
+    install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports", "--no-logo")
+
+
+@nox.session
+def tests(session):
+    """The tests, the examples, and every code block in the docs."""
+    install(session, "test")
+    session.run("pytest", *(session.posargs or ["-n", "auto", "--dist", "loadfile"]))
+
+
+@nox.session
+def benchmarks(session):
+    """The named scripts in tests/benchmarks, or all of them, on the data sets in a folder."""
+    if not session.posargs:
+        session.error("Name the data folder: nox -s benchmarks -- DATA [NAME...]")
+    data, *names = session.posargs
+    install(session, "benchmarks")
+    folder = Path("tests/benchmarks")
+    scripts = [folder / f"{name}.py" for name in names] or sorted(folder.glob("*.py"))
+    for script in scripts:
+        if '__name__ == "__main__"' in script.read_text():
+            session.run("python", str(script), data)

@@ -1,0 +1,1 @@
+"""Steps: scikit-learn estimators that add columns to views, and the files that hold them."""
