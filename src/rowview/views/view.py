@@ -151,12 +151,12 @@ class View:
         """One numeric column, or several side by side, as compressed sparse rows."""
         return exports.to_scipy(self.plan, self._names(column))
 
-    def write(self, path: PathLike) -> None:
+    def write(self, path: PathLike, **options: Any) -> None:
         """Stream the rows to a file of the format that its extension names.
 
         The old file stays whole until the new one is complete, even if this view reads from it.
         """
-        formats.write(self.plan, path)
+        formats.write(self.plan, path, **options)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return exports.to_reader(self.plan).__arrow_c_stream__(requested_schema)

@@ -27,10 +27,10 @@ def read(where: PathLike | Iterable[PathLike], **options: Any) -> Plan:
     return formats.pop()(paths, **options)
 
 
-def write(plan: Plan, path: PathLike) -> None:
+def write(plan: Plan, path: PathLike, **options: Any) -> None:
     format = _format_of(Path(path))
     with replacing(path) as temporary:
-        format.write(plan, temporary)
+        format.write(plan, temporary, **options)
 
 
 def _matches(pattern: PathLike) -> list[Path]:
