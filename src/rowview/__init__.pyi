@@ -12,6 +12,7 @@ from .steps.chain import Chain as Chain
 from .steps.chain import chain as chain
 from .steps.saving import load as load
 from .steps.step import Step as Step
+from .text.ngrams import NGrams as NGrams
 from .views.cursor import Cursor as Cursor
 from .views.opening import read as read
 from .views.opening import view as view

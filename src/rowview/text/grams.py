@@ -1,0 +1,114 @@
+"""Counting the grams of each row, and weighting the counts."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from rowview.compute.kernels import Array, frozen
+from rowview.compute.settings import require_memory
+from rowview.schema import Sparse
+from rowview.schema.buffers import offsets_of
+from rowview.text import grams_kernel as kernels
+from rowview.text.dictionary import Dictionary, Hashing
+from rowview.text.tokens import Tokens
+
+GRAMS_AT_ONCE = 1 << 20
+NO_SLOTS = frozen(np.empty(0, np.int32))
+NO_IDF = frozen(np.empty(0, np.float32))
+
+
+class Counter:
+    """Counts grams of `shortest` to `longest` words that skip at most `skip` words in all."""
+
+    def __init__(self, shortest: int, longest: int, skip: int) -> None:
+        self.shortest, self.longest = shortest, longest
+        self._shapes = []  # from length 2: (the shape of the prefix, the place of the last word)
+        reaches = [0]
+        for length in range(2, longest + 1):
+            shapes = [
+                (prefix, further)
+                for prefix, reach in enumerate(reaches)
+                for further in range(reach + 1, length + skip)
+            ]
+            reaches = [reach for _, reach in shapes]
+            self._shapes.append(np.array(shapes, np.int64))
+        widths = np.array([1, *map(len, self._shapes)])
+        self._blocks = np.stack([offsets_of(widths)[:-1], widths], axis=1)[shortest - 1 :]
+        self._width, self._counted = int(widths.sum()), int(widths[shortest - 1 :].sum())
+        self.piece_size = max(GRAMS_AT_ONCE // self._width, 1)
+
+    def count(self, tokens: Tokens, numbering: Dictionary | Hashing) -> Sparse:
+        """Rows of int32 counts, by the numbering's indices."""
+        size, rows = len(tokens.spans), tokens.rows
+        if size > 2 * self.piece_size:
+            require_memory(size * self._width * 32, f"A row of {size:,} tokens", "Split it.")
+        numbers = np.empty(size * self._width, np.int32)
+        words = prefixes = numbers[:size]
+        numbering.number_words(tokens, words)
+        start, width = size, 1
+        for length, shapes in enumerate(self._shapes, 2):
+            keys = np.empty(size * len(shapes), np.int64)
+            kernels.extend(words, tokens.runs, prefixes, width, shapes, keys)
+            prefixes = numbers[start : start + len(keys)]
+            numbering.number_grams(length, keys, prefixes)
+            start, width = start + len(keys), len(shapes)
+
+        longest_row = size if len(rows) <= 2 else int((rows[1:] - rows[:-1]).max())
+        seen = np.zeros(2 << (longest_row * self._counted).bit_length(), np.uint32)
+        offsets, bases = np.zeros(len(rows), np.int64), numbering.bases
+        indices = np.empty(size * self._counted, np.int32)
+        counts = np.empty_like(indices)
+        kernels.count_rows(
+            numbers, rows, self._blocks, bases[self.shortest - 1 :], numbering.mask, seen,
+            offsets, indices, counts,
+        )  # fmt: skip
+        for array in (indices, counts):
+            array.resize(offsets[-1], refcheck=False)
+        return Sparse(offsets, indices, counts, max(int(bases[-1]), numbering.mask + 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """How counts become values. See `grams_kernel.weigh_rows`."""
+
+    size: int
+    idf: Array
+    tf: int
+    norm: int
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], size: int, idf: Array | None) -> Self:
+        tf = kernels.LOG_COUNT if options["sublinear_tf"] else kernels.COUNT
+        if options["weighting"] in ("binary", "idf"):
+            tf = kernels.PRESENCE
+        norms = {None: kernels.NO_NORM, "l1": kernels.L1, "l2": kernels.L2}
+        norms["auto"] = kernels.NO_NORM if idf is None else kernels.L2
+        return cls(size, NO_IDF if idf is None else frozen(idf), tf, norms[options["norm"]])
+
+    def write(self, counts: Sparse, slots: Array, indices: Array, values: Array) -> None:
+        """Fill `indices` and `values`, and turn `counts.offsets` into their offsets."""
+        kernels.weigh_rows(
+            counts.offsets, counts.indices, counts.values, frozen(slots), self.idf, self.tf,
+            self.norm, indices, values,
+        )  # fmt: skip
+
+    def apply(self, counts: Sparse, slots: Array) -> Sparse:
+        """Weighted rows, in the memory of `counts`. `slots` holds the slot of each index."""
+        indices, values = counts.indices, counts.values.view(np.float32)
+        self.write(counts, slots, indices, values)
+        end = counts.offsets[-1]
+        return Sparse(counts.offsets, indices[:end], values[:end], self.size)
+
+
+def stacked(parts: Sequence[Sparse]) -> Sparse:
+    """Rows, one part after another."""
+    if len(parts) == 1:
+        return parts[0]
+    return Sparse(
+        offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+        np.concatenate([part.indices for part in parts]),
+        np.concatenate([part.values for part in parts]),
+        parts[0].size,
+    )
