@@ -1,6 +1,7 @@
 # The table of public names. The package loads them from here, and so does `load`.
 
 from . import errors as errors
+from . import metrics as metrics
 from . import testing as testing
 from .compute.settings import using as using
 from .schema import Batch as Batch
@@ -10,6 +11,7 @@ from .schema import Schema as Schema
 from .schema import Vector as Vector
 from .steps.chain import Chain as Chain
 from .steps.chain import chain as chain
+from .steps.learner import Learner as Learner
 from .steps.saving import load as load
 from .steps.step import Step as Step
 from .text.ngrams import NGrams as NGrams

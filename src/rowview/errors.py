@@ -40,6 +40,10 @@ class MissingExtraError(RowviewError, ImportError):
     """A feature needs a package from one of rowview's extras."""
 
 
+class SkippedRowsWarning(UserWarning):
+    """A fit left out rows that it could not learn from. The step's `n_skipped_` counts them."""
+
+
 def column_not_found(name: object, known: Iterable[str]) -> ColumnNotFoundError:
     """The error for a missing column, naming the few closest ones."""
     names = list(known)

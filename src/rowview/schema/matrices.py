@@ -65,6 +65,15 @@ def to_csr(sparse: Sparse) -> sp.csr_array:
     return sp.csr_array((sparse.values, sparse.indices, offsets), (len(sparse), sparse.size))
 
 
+def from_csr(matrix: sp.csr_array) -> Sparse:
+    """A valid matrix's own arrays, or a copy's if it repeats an entry or is out of order."""
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    offsets, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+    return Sparse(offsets, indices, matrix.data, matrix.shape[1])
+
+
 def as_sparse(buffers: Buffers) -> Sparse:
     """Numbers or vectors of numbers as sparse rows. Nulls are stored, as NaN."""
     if isinstance(buffers, Sparse):

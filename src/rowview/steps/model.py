@@ -20,8 +20,10 @@ from rowview.schema.keys import KeyIndex
 from rowview.schema.types import can_stand_for, describe, is_category, is_number
 from rowview.steps.step import Step, derived
 from rowview.steps.training import Training, labelled
+from rowview.views.formulas import OnDemand
 from rowview.views.running import collect, fold
 from rowview.views.tables import to_array
+from rowview.views.view import View
 
 
 class Model(Step):
@@ -37,6 +39,10 @@ class Model(Step):
     """A classifier's classes, as the user wrote them."""
 
     @property
+    def predicts(self) -> bool:
+        return True
+
+    @property
     def classifies(self) -> bool:
         return False
 
@@ -48,6 +54,7 @@ class Model(Step):
     def classes_(self) -> Array:
         return self.labels_.to_numpy(zero_copy_only=False)
 
+    @available_if(lambda self: self.predicts)
     def predict(self, X: Any) -> Array:
         """The `prediction` column, as an array."""
         return self._column(X, "prediction")
@@ -67,6 +74,7 @@ class Model(Step):
         """The `score` column, as an array."""
         return self._column(X, "score")
 
+    @available_if(lambda self: self.predicts)
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """A classifier's accuracy, or a regressor's R², over the rows that have a label."""
         from sklearn.metrics import accuracy_score, r2_score
@@ -119,7 +127,9 @@ class Model(Step):
         super().check_roles(schema)
         if (label := self.roles(schema)[0]) is not None:
             type = schema[label].type
-            if not (is_category(type) if self.classifies else is_number(type)):
+            if not (
+                is_number(type) if self.predicts and not self.classifies else is_category(type)
+            ):
                 kind = "one class" if self.classifies else "one number"
                 raise SchemaError(
                     f"The label must be {kind} a row, but {label!r} is {describe(type)}."
@@ -128,8 +138,7 @@ class Model(Step):
     def learn_classes(self, data: Training) -> None:
         """Set `labels_`, sorted, from one pass over the label. A resumed fit keeps its own."""
         assert data.label is not None
-        distinct = partial(_distinct, data.label)
-        found = fold(data.view.plan, [data.label], distinct, _union, title="Finding the classes")
+        found = distinct_labels(data.view, data.label)
         if data.classes is not None:
             found = _union([found, to_array(data.classes, "classes").cast(found.type)])
         if pa.types.is_floating(found.type) and not all(x.is_integer() for x in found.to_pylist()):
@@ -154,22 +163,16 @@ class Model(Step):
         """Each row's position in `classes_`, or -1 if its label is null or is no class."""
         return self._keys_of(batch.decoded(label))
 
-    def classified(
-        self, scores: Array, probabilities: Array | None = None, best: Array | None = None
-    ) -> Mapping[str, Values]:
-        """A classifier's columns. `scores` is (rows,) for two classes, else (rows, classes).
-
-        By default the scores are log-odds, and the best class is the one with the highest.
-        """
-        scores = scores.astype(np.float64, copy=False)
-        if best is None:
-            best = (scores > 0).astype(np.int32) if scores.ndim == 1 else scores.argmax(axis=1)
-        columns = {"prediction": self.labels_.take(best), "score": Dense(scores)}
-        if self.gives_probability:
-            columns["probability"] = Dense(
-                _from_log_odds(scores) if probabilities is None else probabilities
-            )
-        return columns
+    def classified(self, log_odds: Array) -> Mapping[str, Values]:
+        """A classifier's columns, from scores: (rows,) for two classes, else (rows, classes)."""
+        scores = log_odds.astype(np.float64, copy=False)
+        return OnDemand(
+            {
+                "prediction": lambda: self.labels_.take(_best(scores)),
+                "probability": lambda: Dense(_from_log_odds(scores)),
+                "score": lambda: Dense(scores),
+            }
+        )
 
     def check_state(self) -> None:
         if self.classifies and len(self._class_index) < 2:
@@ -201,6 +204,11 @@ class Model(Step):
         return tags
 
 
+def distinct_labels(rows: View, label: str) -> pa.Array:
+    """The values of a label column, without nulls and NaN, in no particular order."""
+    return fold(rows.plan, [label], partial(_distinct, label), _union, title="Finding the classes")
+
+
 def _distinct(label: str, batch: Batch) -> pa.Array:
     values = pc.unique(batch.decoded(label))
     return values.filter(pc.invert(values.is_null(nan_is_null=True)))
@@ -212,6 +220,10 @@ def _union(parts: list[pa.Array]) -> pa.Array:
 
 def _class_names(labels: pa.Array) -> list[str]:
     return [str(label) for label in labels.to_pylist()]
+
+
+def _best(scores: Array) -> Array:
+    return (scores > 0).astype(np.int32) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
 def _from_log_odds(scores: Array) -> Array:

@@ -1,5 +1,6 @@
 """What a step is given to learn from, and how `fit`'s arguments become that."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rowview.errors import DataError, ParameterError, SchemaError
+from rowview.compute.kernels import Array
+from rowview.errors import DataError, ParameterError, SchemaError, SkippedRowsWarning
 from rowview.schema import Batch, Column, Schema
 from rowview.schema.arrow_types import conform, read_type
+from rowview.schema.matrices import to_numpy
 from rowview.views.formulas import Computed, recalled
 from rowview.views.frames import Table
 from rowview.views.opening import view
@@ -102,3 +105,24 @@ def _by_position(rows: View, column: Column, array: pa.Array) -> Batch:
 def _require_length(name: str, array: pa.Array, rows: int) -> None:
     if len(array) != rows:
         raise DataError(f"{name[1:-1]} has {len(array):,} values for {rows:,} rows.")
+
+
+def row_weights(batch: Batch, weight: str | None) -> Array:
+    """Each row's weight as a float64: 1 without a weight column, and never negative or missing."""
+    if weight is None:
+        return np.ones(len(batch))
+    weights = to_numpy(batch, weight).astype(np.float64)
+    if (bad := weights[~(np.isfinite(weights) & (weights >= 0))]).size:
+        raise DataError(f"Weights must be finite and not negative, and {weight!r} holds {bad[0]}.")
+    return weights
+
+
+def report_skipped(step: object, skipped: int, used: int, why: str) -> int:
+    """Warn of training rows that were left out, and give their count. No rows left is an error."""
+    name = type(step).__name__
+    if not used:
+        reason = f": all {skipped:,} have {why}" if skipped else ""
+        raise DataError(f"{name} has no rows to learn from{reason}.")
+    if skipped:
+        warnings.warn(f"{name} skipped {skipped:,} rows with {why}.", SkippedRowsWarning, 2)
+    return skipped

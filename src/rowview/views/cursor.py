@@ -22,6 +22,7 @@ _HOLDS: dict[type, Callable[[Type], bool]] = {
     int: lambda type: isinstance(type, Key) or is_integer(type),
     float: is_number,
     str: is_text,
+    object: lambda type: not isinstance(type, Vector),
     date: lambda type: isinstance(type, pa.DataType) and pa.types.is_date(type),
     datetime: lambda type: isinstance(type, pa.TimestampType),
 }

@@ -26,6 +26,22 @@ class Formula:
     prepare: Callable[[], object] | None = None
 
 
+class OnDemand(Mapping[str, Values]):
+    """A formula's result, for columns that are each worth computing only if they are asked for."""
+
+    def __init__(self, computations: Mapping[str, Callable[[], Values]]) -> None:
+        self._computations = computations
+
+    def __getitem__(self, name: str) -> Values:
+        return self._computations[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._computations)
+
+    def __len__(self) -> int:
+        return len(self._computations)
+
+
 class Computed(Batchwise):
     """A source with new columns. A formula runs only if one of its columns is asked for."""
 
@@ -55,10 +71,11 @@ class Computed(Batchwise):
         return [f for f in self.formulas if any(column.name in wanted for column in f.adds)]
 
     def _compute(self, formulas: list[Formula], columns: Sequence[str], batch: Batch) -> Batch:
-        found = dict(batch.columns)
+        holders: dict[str, Mapping[str, Values]] = {}
         for formula in formulas:
-            found.update(formula.compute(batch))
-        return Batch(self.schema, {name: found[name] for name in columns}, batch.row_ids)
+            holders |= dict.fromkeys((c.name for c in formula.adds), formula.compute(batch))
+        found = {name: holders.get(name, batch.columns)[name] for name in columns}
+        return Batch(self.schema, found, batch.row_ids)
 
     def __str__(self) -> str:
         return self.title

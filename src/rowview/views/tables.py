@@ -11,9 +11,10 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from rowview.errors import DataError, ParameterError, SchemaError
-from rowview.schema import Dense, Sparse, Vector
+from rowview.schema import Dense, Vector
 from rowview.schema.arrow_arrays import to_arrow
 from rowview.schema.arrow_types import SparseType
+from rowview.schema.matrices import from_csr
 from rowview.views.frames import from_polars
 
 
@@ -135,8 +136,4 @@ def _sparse(matrix: Any, name: str) -> pa.Array:
         rows.check_format()
     except ValueError as error:
         raise DataError(f"Column {name!r} is not a valid sparse matrix: {error}") from None
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    offsets, indices = rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False)
-    return to_arrow(Sparse(offsets, indices, rows.data, size), Vector(item, (size,), sparse=True))
+    return to_arrow(from_csr(rows), Vector(item, (size,), sparse=True))
