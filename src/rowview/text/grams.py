@@ -87,19 +87,13 @@ class Weights:
         norms["auto"] = kernels.NO_NORM if idf is None else kernels.L2
         return cls(size, NO_IDF if idf is None else frozen(idf), tf, norms[options["norm"]])
 
-    def write(self, counts: Sparse, slots: Array, indices: Array, values: Array) -> None:
-        """Fill `indices` and `values`, and turn `counts.offsets` into their offsets."""
-        kernels.weigh_rows(
-            counts.offsets, counts.indices, counts.values, frozen(slots), self.idf, self.tf,
-            self.norm, indices, values,
-        )  # fmt: skip
-
     def apply(self, counts: Sparse, slots: Array) -> Sparse:
         """Weighted rows, in the memory of `counts`. `slots` holds the slot of each index."""
-        indices, values = counts.indices, counts.values.view(np.float32)
-        self.write(counts, slots, indices, values)
-        end = counts.offsets[-1]
-        return Sparse(counts.offsets, indices[:end], values[:end], self.size)
+        offsets, indices, values = counts.offsets, counts.indices, counts.values.view(np.float32)
+        kernels.weigh_rows(
+            offsets, indices, counts.values, frozen(slots), self.idf, self.tf, self.norm, values
+        )
+        return Sparse(offsets, indices[: offsets[-1]], values[: offsets[-1]], self.size)
 
 
 def stacked(parts: Sequence[Sparse]) -> Sparse:

@@ -108,10 +108,21 @@ def add_at(totals: Array, indices: Array, amounts: Array) -> None:
         totals[u64(indices[i])] += amounts[i] if len(amounts) else 1
 
 
+@kernel
+def fill_idf(rows: int, rows_with: Array, extra: int, plus: int, idf: Array) -> None:
+    """idf = ln((rows + extra) / (rows_with + extra)) + plus, or 0 where that would divide by 0."""
+    last, value = -extra, 0.0
+    for i in range(len(idf)):
+        if rows_with[i] != last:  # most grams are in one row, like the gram before
+            last = rows_with[i]
+            value = math.log((rows + extra) / (last + extra)) + plus if last + extra else 0.0
+        idf[i] = value
+
+
 @body
 def weigh_row(
     indices: Array, counts: Array, start: Any, stop: Any, slots: Array, idf: Array, tf: int,
-    norm: int, out: Array, values: Array, first: Any,
+    norm: int, values: Array, first: Any,
 ) -> Any:  # fmt: skip
     n, total = first, np.float64(0)
     for i in range(start, stop):
@@ -122,7 +133,7 @@ def weigh_row(
         if len(idf):
             value *= idf[u64(max(slot, 0))]
         value = value if slot >= 0 else np.float32(0)
-        out[n], values[n] = slot, value
+        indices[n], values[n] = slot, value
         total += np.float64(value) * (value if norm == L2 else 1.0)
         n += u64(value != 0)
     if norm != NO_NORM and n > first:
@@ -135,9 +146,9 @@ def weigh_row(
 @kernel
 def weigh_rows(
     offsets: Array, indices: Array, counts: Array, slots: Array, idf: Array, tf: int, norm: int,
-    out: Array, values: Array,
+    values: Array,
 ) -> None:  # fmt: skip
-    """Turn (offsets, indices, counts) into (offsets, out, values), which may be the same memory.
+    """Turn counted rows into weighted ones, in place; `values` may share memory with `counts`.
 
     slot = slots[index], value = tf(count) * idf[slot] / (the row's norm). An empty `slots` or `idf`
     is left out. Entries whose slot is -1 or whose value is zero are dropped.
@@ -145,5 +156,5 @@ def weigh_rows(
     start, n = u64(0), u64(0)
     for row in range(1, len(offsets)):
         stop = u64(offsets[row])
-        n = weigh_row(indices, counts, start, stop, slots, idf, tf, norm, out, values, n)
+        n = weigh_row(indices, counts, start, stop, slots, idf, tf, norm, values, n)
         offsets[row], start = n, stop

@@ -22,6 +22,7 @@ from rowview.steps.training import Training
 from rowview.text import options, vocabulary
 from rowview.text.dictionary import Dictionary, Hashing
 from rowview.text.grams import NO_SLOTS, Weights, stacked
+from rowview.text.grams_kernel import fill_idf
 from rowview.text.reader import Reader, key_words_of
 from rowview.text.survey import Survey
 
@@ -192,7 +193,7 @@ class NGrams(Step):
         self.n_slots_, self.slots_ = 1 << bits, NO_SLOTS
         hashing = Hashing(bits, self._reader.counter.longest)
         if self.weighting in _WITH_IDF:
-            require_memory(32 << bits, f"Learning the idf of 2^{bits} slots", "Lower hash_bits.")
+            require_memory(16 << bits, f"Learning the idf of 2^{bits} slots", "Lower hash_bits.")
             self._learn_idf(*survey.frequencies(hashing, self.n_slots_))
         if self.hash_names:
             tally = survey.again().tally(occurrences=False)
@@ -214,10 +215,8 @@ class NGrams(Step):
             raise DataError("NGrams: there are no rows to learn the idf from.")
         is_sklearn = self.idf == "sklearn"
         extra = int(is_sklearn and self.smooth_idf)
-        with np.errstate(divide="ignore"):
-            idf = (rows + extra) / (rows_with + extra)
-        idf = np.log(idf, out=idf).astype(np.float32) + is_sklearn
-        self.idf_ = idf if extra else np.where(rows_with > 0, idf, 0)
+        self.idf_ = np.empty(len(rows_with), np.float32)
+        fill_idf(rows, rows_with, extra, int(is_sklearn), self.idf_)
 
     def check_state(self) -> None:
         NGrams(**self.options_).check_parameters()

@@ -1,10 +1,9 @@
 """The pass that fits `NGrams`. Threads count batches, and their counts are merged in order."""
 
 import dataclasses
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,16 +20,18 @@ from rowview.text.tally import ONES, Tally
 from rowview.text.tokens import Tokens
 from rowview.views.running import map_batches
 
+T = TypeVar("T")
+
+# Enough that the allocator maps pages for it, which cost nothing until they are written.
+_ROOM = 1 << 24
+
 
 class Survey:
     """Reads the training rows and, if they are to be transformed next, holds on to their counts."""
 
     def __init__(self, data: Training, reader: Reader) -> None:
         self._data, self._reader = data, reader
-        # The weighted rows take as much again as the counts that they are made from.
-        self._room = settings().memory // 2 if data.keep else -1
-        self._row_ids: list[Array] = []
-        self._held: deque[tuple[Sparse, list[Array] | None]] = deque()
+        self._held = _Held() if data.keep else None
         self._bases = np.zeros(1, np.int64)
 
     def again(self) -> "Survey":
@@ -54,57 +55,72 @@ class Survey:
             for counts in pieces:
                 rows += len(counts)
                 add_at(rows_with, counts.indices, ONES)
-                self._hold(counts, None)
+                self._hold(counts, [])
         return rows, rows_with
 
     def weighted(self, weights: Weights, slots: Array) -> tuple[Sparse, Array] | None:
         """The rows that were read and their ids, if they were held. `slots` is by index."""
-        if not self._held:
+        if self._held is None or not self._held.pieces:
             return None
-        room = sum(len(counts.indices) for counts, _ in self._held)
-        indices, values = np.empty(room, np.int32), np.empty(room, np.float32)
-        by_length = np.split(slots, self._bases[1:-1])
+        rows = self._held.weigh(weights, slots, self._bases)
+        return rows, np.concatenate(self._held.row_ids)
 
-        def placed() -> Iterator[tuple[int, Sparse, list[Array] | None]]:
-            start = 0
-            while self._held:
-                counts, numbers = self._held.popleft()
-                yield start, counts, numbers
-                start += len(counts.indices)
-
-        def weigh(piece: tuple[int, Sparse, list[Array] | None]) -> tuple[int, Array]:
-            start, counts, numbers = piece
-            own = slots if numbers is None else np.concatenate([*map(np.take, by_length, numbers)])
-            weights.write(counts, own, indices[start:], values[start:])
-            return start, counts.offsets
-
-        end, offsets = 0, [np.zeros(1, np.int64)]
-        for start, own in ordered_map(weigh, placed()):
-            if start > end:  # close the gap that pruned grams left
-                for array in (indices, values):
-                    array[end : end + own[-1]] = array[start : start + own[-1]]
-            offsets.append(own[1:] + end)
-            end += own[-1]
-        for array in (indices, values):
-            array.resize(end, refcheck=False)
-        rows = Sparse(np.concatenate(offsets), indices, values, weights.size)
-        return rows, np.concatenate(self._row_ids)
-
-    def _pieces(self, count: Callable[[Tokens], Any]) -> Any:
-        def count_batch(batch: Batch) -> tuple[Array, list[Any]]:
+    def _pieces(self, count: Callable[[Tokens], T]) -> Generator[T, None, None]:
+        def count_batch(batch: Batch) -> tuple[Array, list[T]]:
             return batch.row_ids, [*map(count, self._reader.read(batch))]
 
         plan, columns = self._data.view.plan, self._reader.columns
         with closing(map_batches(plan, columns, count_batch, title="NGrams")) as batches:
             for row_ids, pieces in batches:
-                if self._room >= 0:
-                    self._row_ids.append(row_ids)
-                yield from pieces
+                if self._held:
+                    self._held.row_ids.append(row_ids)
+                while pieces:
+                    yield pieces.pop(0)
 
-    def _hold(self, counts: Sparse, numbers: list[Array] | None) -> None:
-        self._room -= 8 * len(counts.indices) + 16 * len(counts) + 4 * sum(map(len, numbers or ()))
-        if self._room >= 0:
-            self._held.append((counts, numbers))
-        else:
-            self._held.clear()
-            self._row_ids.clear()
+    def _hold(self, counts: Sparse, numbers: list[Array]) -> None:
+        if self._held and self._held.add(counts, numbers) > settings().memory:
+            self._held = None
+
+
+class _Held:
+    """Counts, end to end in the two arrays that will become the result."""
+
+    def __init__(self) -> None:
+        self.row_ids: list[Array] = []
+        self.pieces: list[tuple[slice, Array, list[Array]]] = []
+        self._indices, self._values = np.empty(_ROOM, np.int32), np.empty(_ROOM, np.float32)
+        self._end = self._nbytes = 0
+
+    def add(self, counts: Sparse, numbers: list[Array]) -> int:
+        """Take counts by their own tally's indices, and its `numbers`. Returns the bytes held."""
+        place = slice(self._end, self._end + len(counts.indices))
+        self._end = place.stop
+        self._resize(max(self._end, len(self._indices)))
+        self._indices[place], self._values.view(np.int32)[place] = counts.indices, counts.values
+        self.pieces.append((place, counts.offsets, numbers))
+        self._nbytes += 8 * len(counts.indices) + 16 * len(counts) + 4 * sum(map(len, numbers))
+        return self._nbytes
+
+    def weigh(self, weights: Weights, slots: Array, bases: Array) -> Sparse:
+        by_length = np.split(slots, bases[1:-1])
+
+        def weigh_piece(piece: tuple[slice, Array, list[Array]]) -> tuple[int, Array]:
+            place, offsets, numbers = piece
+            own = np.concatenate([*map(np.take, by_length, numbers)]) if numbers else slots
+            counts = Sparse(offsets, self._indices[place], self._values[place].view(np.int32), 0)
+            return place.start, weights.apply(counts, own).offsets
+
+        end, offsets = 0, [np.zeros(1, np.int64)]
+        for start, own in ordered_map(weigh_piece, self.pieces):
+            if start > end:  # close the gap that pruned grams left
+                for array in (self._indices, self._values):
+                    array[end : end + own[-1]] = array[start : start + own[-1]]
+            offsets.append(own[1:] + end)
+            end += own[-1]
+        self._resize(end)
+        return Sparse(np.concatenate(offsets), self._indices, self._values, weights.size)
+
+    def _resize(self, size: int) -> None:
+        # The allocator remaps a large array's pages, so no second copy is ever in memory.
+        self._indices.resize(size, refcheck=False)
+        self._values.resize(size, refcheck=False)
