@@ -67,7 +67,9 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
             return to_arrow(Dense(np.asarray(values), valid), type)
         # pandas marks a missing value of any type with NaN, and so do arrays taken from it.
         is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f"
-        return pa.array(values, from_pandas=not is_float)
+        # Arrow builds views in blocks, but plain text in one buffer that it keeps doubling.
+        is_text = isinstance(values, list) and isinstance(next(iter(values), None), str)
+        return pa.array(values, pa.string_view() if is_text else None, from_pandas=not is_float)
     except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
         raise SchemaError(f"Column {name!r} must hold values of one type: {error}") from None
 
