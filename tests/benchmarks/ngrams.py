@@ -138,4 +138,6 @@ def compiling(_):
 
 
 if __name__ == "__main__":
-    main(tfidf, non_ascii, characters, short_texts, transform, hashing, memory, streaming, compiling)
+    main(
+        tfidf, non_ascii, characters, short_texts, transform, hashing, memory, streaming, compiling
+    )

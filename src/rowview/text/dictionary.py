@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowview.compute.kernels import Array
-from rowview.errors import TooLargeError
 from rowview.schema import TEXT, Text
 from rowview.schema.arrow_arrays import to_arrow
 from rowview.text import dictionary_kernel as kernels
@@ -22,9 +21,9 @@ class Grams:
     """The grams of one length, by key. Many threads may look up, or one may add."""
 
     def __init__(self, room: int = 0) -> None:
+        room = 1 << max(room - 1, 63).bit_length()
         self._count = 0
-        self._known = np.empty(0, np.int64)
-        self._reserve(room)
+        self._known, self._table = np.empty(room, np.int64), np.zeros(2 * room, np.uint32)
 
     @classmethod
     def of(cls, keys: Array) -> Self:
@@ -52,15 +51,12 @@ class Grams:
             )
             if done == len(keys):
                 return
-            self._reserve(2 * self._count)
+            self._make_room()
 
-    def _reserve(self, room: int) -> None:
-        if room > 2**30:
-            raise TooLargeError("There are more than 2^30 distinct grams. Set hash_bits.")
-        room = 1 << max(room - 1, 63).bit_length()
-        if room > len(self._known):
-            self._known = _lengthened(self.keys, room)
-            self._table = np.zeros(2 * room, np.uint32)
+    def _make_room(self) -> None:
+        if self._count == len(self._known):
+            self._known = _lengthened(self._known, 2 * self._count)
+            self._table = np.zeros(4 * self._count, np.uint32)
             kernels.fill_table(self.keys, self._table)
 
 
@@ -96,7 +92,7 @@ class Words(Grams):
             )  # fmt: skip
             if done == len(keys):
                 return
-            self._reserve(self._count + 1)
+            self._make_room()
             text, (start, stop) = self.text, tokens.spans[done].tolist()
             self._ends = _lengthened(text.offsets, len(self._known) + 1)
             self._text = _lengthened(text.data, 2 * (len(text.data) + stop - start) + 8)
@@ -120,9 +116,17 @@ class Dictionary:
         return cls(Words(tokens // 8), longer, growing=True)
 
     @classmethod
-    def of(cls, words: pa.Array, grams: Sequence[Array]) -> Self:
-        """The one that has these words and, for each greater length, these keys."""
-        return cls(Words.spelt(words), [*map(Grams.of, grams)])
+    def of(cls, words: pa.Array, grams: Sequence[Array], growing: bool = False) -> Self:
+        """The one with these `contents`."""
+        return cls(Words.spelt(words), [*map(Grams.of, grams)], growing)
+
+    @property
+    def contents(self) -> tuple[pa.Array, list[Array]]:
+        """The words and, for each greater length, the keys."""
+        return to_arrow(self.words.text, TEXT), [level.keys for level in self.levels[1:]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dictionary.of, (*self.contents, self.growing)
 
     @property
     def bases(self) -> Array:
@@ -154,7 +158,7 @@ class Dictionary:
         numbers = [np.cumsum(mask, dtype=np.int32) - 1 for mask in masks[:-1]]
         for i, level in enumerate(keys):
             kernels.renumber(level, numbers[i], numbers[0], level)
-        return Dictionary.of(to_arrow(self.words.text, TEXT).filter(masks[0]), keys), kept
+        return Dictionary.of(self.contents[0].filter(masks[0]), keys), kept
 
     def parts(self, length: int, numbers: Array) -> list[Array]:
         """The number of the first word of each of these grams, then of the second, and so on."""
@@ -167,7 +171,7 @@ class Dictionary:
 
     def spell(self, indices: Array, separator: str) -> pa.Array:
         """The names of the grams that have these indices."""
-        words, bases = to_arrow(self.words.text, TEXT), self.bases
+        (words, _), bases = self.contents, self.bases
         order = np.argsort(indices, kind="stable")
         groups = np.split(indices[order], indices[order].searchsorted(bases[1:-1]))
         names = [

@@ -54,6 +54,7 @@ class Counter:
             prefixes = numbers[start : start + len(keys)]
             numbering.number_grams(length, keys, prefixes)
             start, width = start + len(keys), len(shapes)
+            del keys
 
         longest_row = size if len(rows) <= 2 else int((rows[1:] - rows[:-1]).max())
         seen = np.zeros(2 << (longest_row * self._counted).bit_length(), np.uint32)

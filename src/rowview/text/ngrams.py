@@ -15,7 +15,6 @@ from rowview.compute.once import Once
 from rowview.compute.settings import require_memory
 from rowview.errors import DataError, SchemaError
 from rowview.schema import TEXT, Batch, Column, Key, Schema, Sparse, Type, Vector
-from rowview.schema.arrow_arrays import to_arrow
 from rowview.schema.types import is_text
 from rowview.steps.step import Step, derived
 from rowview.steps.training import Training
@@ -170,7 +169,10 @@ class NGrams(Step):
     def _learn_dictionary(self, survey: Survey) -> Array:
         by_count = self.max_features is not None and self.weighting in ("tf", "tfidf")
         tally = survey.tally(occurrences=by_count)
-        kept = vocabulary.choose(tally, self.min_df, self.max_df, self.max_features)
+        rows_with = tally.measure(0)
+        kept = vocabulary.within(rows_with, tally.rows, self.min_df, self.max_df)
+        if self.max_features is not None:
+            kept = tally.commonest(kept, int(self.max_features))
         slots = vocabulary.slots_for(kept)
         if options.prunes(self):
             dictionary, remaining = tally.dictionary.only(kept)
@@ -178,7 +180,7 @@ class NGrams(Step):
         else:
             self._keep(tally.dictionary, slots)
         if self.weighting in _WITH_IDF:
-            self._learn_idf(tally.rows, tally.measure(0)[kept])
+            self._learn_idf(tally.rows, rows_with if kept.all() else rows_with[kept])
         return slots
 
     def _learn_fixed(self, survey: Survey) -> Array:
@@ -202,8 +204,7 @@ class NGrams(Step):
         return NO_SLOTS
 
     def _keep(self, dictionary: Dictionary, slots: Array) -> None:
-        self.words_ = to_arrow(dictionary.words.text, TEXT)
-        self.grams_ = [level.keys for level in dictionary.levels[1:]]
+        self.words_, self.grams_ = dictionary.contents
         self.slots_, self.n_slots_ = slots, int(slots.max()) + 1
         for name, words in self.key_words_.items():
             self.key_words_[name] = pc.if_else(

@@ -45,6 +45,7 @@ class Survey:
         with closing(self._pieces(lambda tokens: Tally.of(tokens, counter, occurrences))) as pieces:
             for tally, counts in pieces:
                 self._hold(counts, total.merge(tally))
+                del tally, counts  # or they would be held while the next batch is awaited
         self._bases = total.dictionary.bases
         return total
 

@@ -5,12 +5,14 @@ import pyarrow.compute as pc
 
 from rowview.compute.kernels import Array
 from rowview.compute.settings import require_memory
-from rowview.schema import TEXT, Sparse
-from rowview.schema.arrow_arrays import to_arrow
+from rowview.errors import TooLargeError
+from rowview.schema import Sparse
 from rowview.text.dictionary import Dictionary
 from rowview.text.grams import Counter
 from rowview.text.grams_kernel import add_at
 from rowview.text.tokens import Tokens
+
+MAX_GRAMS = 2**30
 
 ONES = np.empty(0, np.int32)
 """As the amounts of `add_at`: one for each index."""
@@ -28,7 +30,7 @@ class Tally:
     def __init__(self, longest: int, occurrences: bool, tokens: int = 0) -> None:
         self.dictionary = Dictionary.empty(longest, tokens)
         self.rows = 0
-        self.sums = [np.zeros((1 + occurrences, 0), np.int64) for _ in range(longest)]
+        self.sums = [np.zeros((1 + occurrences, 0), np.int32) for _ in range(longest)]
 
     @classmethod
     def of(cls, tokens: Tokens, counter: Counter, occurrences: bool) -> tuple["Tally", Sparse]:
@@ -43,23 +45,28 @@ class Tally:
 
     def merge(self, later: "Tally") -> list[Array]:
         """Add the tally of later rows. Returns, for each length, its grams' numbers in this one."""
-        # Growing doubles the arrays while the old ones are still held, and pruning copies them.
-        held = self.dictionary.nbytes + sum(sums.nbytes for sums in self.sums)
-        require_memory(
-            4 * held,
-            f"The dictionary, at {self.dictionary.bases[-1]:,} grams after {self.rows:,} rows,",
-            "Set hash_bits (20, say) to hash the grams instead, or fit on a sample.",
-        )
+        self._require_room(later)
         numbers = self.dictionary.absorb(later.dictionary)
+        self.rows += later.rows
         for i, level in enumerate(self.dictionary.levels):
             old = self.sums[i]
-            if old.shape[1] < len(level) or old.dtype != np.int64:
-                self.sums[i] = np.zeros((len(old), 2 * len(level)), np.int64)
+            dtype = np.int32 if len(old) == 1 and self.rows < 2**31 else np.int64
+            if old.shape[1] < len(level) or old.dtype != dtype:
+                self.sums[i] = np.zeros((len(old), 2 * len(level)), dtype)
                 self.sums[i][:, : old.shape[1]] = old
             for measure, amounts in zip(self.sums[i], later.sums[i], strict=True):
                 add_at(measure, numbers[i], amounts)
-        self.rows += later.rows
         return numbers
+
+    def _require_room(self, later: "Tally") -> None:
+        grams = self.dictionary.bases[-1]
+        what = f"The dictionary, at {grams:,} grams after {self.rows:,} rows,"
+        fix = "Set hash_bits (20, say) to hash the grams instead, or fit on a sample."
+        if grams + later.dictionary.bases[-1] > MAX_GRAMS:
+            raise TooLargeError(f"{what} is as large as one can be. {fix}")
+        # Growing doubles the arrays while the old ones are still held, and pruning copies them.
+        held = self.dictionary.nbytes + sum(sums.nbytes for sums in self.sums)
+        require_memory(4 * held, what, fix)
 
     def measure(self, which: int) -> Array:
         """One of the measures, by index."""
@@ -80,7 +87,7 @@ class Tally:
         length = int(bases.searchsorted(tied[room - 1], side="right"))
         first, last = tied.searchsorted(bases[length - 1 : length + 1])
         parts = self.dictionary.parts(length, tied[first:last] - bases[length - 1])
-        words = to_arrow(self.dictionary.words.text, TEXT)
+        words, _ = self.dictionary.contents
         used, places = np.unique(parts[::-1], return_inverse=True)
         order = np.lexsort(pc.rank(words.take(used)).to_numpy()[places])
         chosen[tied[:first]] = chosen[tied[first + order[: room - first]]] = True

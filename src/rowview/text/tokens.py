@@ -110,7 +110,8 @@ class Tokenizer:
             assert self._rule
             edges = np.empty(len(data) + 2 * len(text), np.uint32)
             tokens_kernel.split_words(data, rows, kinds, *self._rule, edges, runs)
-        return Tokens(data, edges[: 2 * runs[-1]].reshape(-1, 2), runs)
+        edges.resize((runs[-1], 2), refcheck=False)
+        return Tokens(data, edges, runs)
 
     def given(self, words: Text, runs: Array) -> Tokens:
         """Tokens that someone else has cut."""

@@ -19,22 +19,21 @@ from rowview.text.tally import Tally
 from rowview.text.tokens import Tokens, as_text
 
 
-def choose(tally: Tally, min_df: float, max_df: float, max_features: int | None) -> Array:
-    """A mask of the grams that pruning keeps, by index."""
-    low, high = (df if isinstance(df, Integral) else df * tally.rows for df in (min_df, max_df))
-    rows_with = tally.measure(0)
+def within(rows_with: Array, rows: int, min_df: float, max_df: float) -> Array:
+    """A mask of the grams that are in neither too few nor too many of the rows."""
+    low, high = (df if isinstance(df, Integral) else df * rows for df in (min_df, max_df))
     if not rows_with.any():
         raise DataError(
-            f"NGrams: the vocabulary is empty, as none of the {tally.rows:,} rows holds a gram. "
+            f"NGrams: the vocabulary is empty, as none of the {rows:,} rows holds a gram. "
             "They are empty, shorter than ngram_range, or nothing but stop words."
         )
     kept = (rows_with >= max(low, 1)) & (rows_with <= high)
     if not kept.any():
         raise DataError(
             f"NGrams: the vocabulary is empty, as no gram is in at least {low:g} and at most "
-            f"{high:g} of the {tally.rows:,} rows. Lower min_df or raise max_df."
+            f"{high:g} of the {rows:,} rows. Lower min_df or raise max_df."
         )
-    return kept if max_features is None else tally.commonest(kept, int(max_features))
+    return kept
 
 
 def slots_for(kept: Array) -> Array:
