@@ -1,7 +1,9 @@
 """Every Python block in the README and the docs runs. A page's blocks share one namespace."""
 
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -15,10 +17,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 )
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
+    text, module = page.read_text("utf-8"), ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", module)  # so that the page's classes can be pickled
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that tracebacks give the line
-        exec(compile(padding + block[1], str(page), "exec"), namespace)
+        exec(compile(padding + block[1], str(page), "exec"), vars(module))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
