@@ -70,3 +70,10 @@ def test_a_missing_column_names_the_closest():
         ColumnNotFoundError, match=r"^There is no column 'txet'. Did you mean 'Text'\?"
     ):
         schema["txet"]
+
+
+@pytest.mark.parametrize("start", [0, 100])
+def test_conforming_a_slice_of_lists_converts_only_its_own_items(start):
+    lists = pa.array([[str(i)] for i in range(1000)], pa.large_list(pa.string_view()))
+    found = conform(lists[start : start + 2], read_type(lists.type))
+    assert found.values.to_pylist() == [str(start), str(start + 1)]

@@ -101,6 +101,9 @@ def conform(array: pa.Array, type: Type) -> pa.Array:
         return pa.nulls(len(array), stored)
     if isinstance(array, pa.DictionaryArray):
         return conform(array.dictionary, type).take(array.indices)
+    is_list = pa.types.is_list(array.type) or pa.types.is_large_list(array.type)
+    if is_list and array.type.value_type != getattr(stored, "value_type", None):
+        array = pa.concat_arrays([array])  # or Arrow would cast items from outside a slice too
     return array.cast(stored)
 
 
