@@ -95,7 +95,8 @@ def hashing(data):
 def memory(data):
     load = (
         "import numpy as np, pyarrow.parquet as pq\n"
-        f"texts = pq.read_table({str(data / NEWS)!r}, columns=['text'])['text'].to_pylist()\n"
+        f"batches = pq.ParquetFile({str(data / NEWS)!r}).iter_batches(500, columns=['text'])\n"
+        "texts = [text for batch in batches for text in batch['text'].to_pylist()]\n"
     )
     steps = {
         "rowview": "import rowview\nstep = rowview.NGrams(ngram_range=(1, 2), weighting='tfidf')",
@@ -104,7 +105,8 @@ def memory(data):
     }
     for name, step in steps.items():
         ready = f"{load}{step}\nstep.fit_transform(texts[:9])\n"
-        before, peak = peak_megabytes(ready), peak_megabytes(f"{ready}step.fit_transform(texts)")
+        before = min(peak_megabytes(ready) for _ in range(3))
+        peak = np.median([peak_megabytes(f"{ready}step.fit_transform(texts)") for _ in range(3)])
         print(f"Peak memory, {name}: {peak:.0f} MB, {peak - before:.0f} MB above imports and input")
 
 

@@ -16,6 +16,7 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
+from sklearn.utils import estimator_checks
 
 import rowview as rv
 from rowview.errors import DataError, ModelFileError, ParameterError, SchemaError, TooLargeError
@@ -326,6 +327,23 @@ def test_a_dictionary_too_large_for_memory_is_refused_early(monkeypatch):
 )
 def test_it_keeps_every_promise(step):
     rv.testing.check_step(step, {"text": TEXTS})
+
+
+@pytest.mark.parametrize(
+    "check",  # the others feed an estimator numbers, so scikit-learn skips them for text
+    [
+        estimator_checks.check_estimator_cloneable,
+        estimator_checks.check_estimator_repr,
+        estimator_checks.check_valid_tag_types,
+        estimator_checks.check_no_attributes_set_in_init,
+        estimator_checks.check_do_not_raise_errors_in_init_or_set_params,
+        estimator_checks.check_parameters_default_constructible,
+        estimator_checks.check_get_params_invariance,
+        estimator_checks.check_set_params,
+    ],
+)
+def test_scikit_learns_checks(check):
+    check("NGrams", rv.NGrams())
 
 
 def test_it_serves_in_a_scikit_learn_pipeline():

@@ -76,6 +76,14 @@ def test_words_are_runs_of_letters_marks_and_digits_after_nfc(texts):
     assert split(texts) == [plain_words(unicodedata.normalize("NFC", t.lower())) for t in texts]
 
 
+def test_short_and_long_rows_of_ascii_and_other_text_may_alternate():
+    rng = np.random.default_rng(0)
+    words = rng.choice(
+        ["Ab", "", "Long" * 200, "ȺÉ", "\u212aK"], 3000, p=[0.9, 0.06, 0.02, 0.01, 0.01]
+    )
+    assert split(words.tolist()) == [word.lower().split() for word in words]
+
+
 @given(TEXTS)
 def test_characters_follow_scikit_learns_rule_for_blanks(texts):
     normal = [unicodedata.normalize("NFC", text) for text in texts]

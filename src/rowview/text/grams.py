@@ -15,6 +15,7 @@ from rowview.text.dictionary import Dictionary, Hashing
 from rowview.text.tokens import Tokens
 
 GRAMS_AT_ONCE = 1 << 20
+_BLOCK = 1 << 15
 NO_SLOTS = frozen(np.empty(0, np.int32))
 NO_IDF = frozen(np.empty(0, np.float32))
 
@@ -95,6 +96,16 @@ class Weights:
             offsets, indices, counts.values, frozen(slots), self.idf, self.tf, self.norm, values
         )
         return Sparse(offsets, indices[: offsets[-1]], values[: offsets[-1]], self.size)
+
+
+def idf_of(rows: int, rows_with: Array, extra: int, plus: int) -> Array:
+    """ln((rows + extra) / (rows_with + extra)) + plus, or 0 where that would divide by 0."""
+    idf = np.empty(len(rows_with), np.float32)
+    for start in range(0, len(idf), _BLOCK):  # in blocks, so as to hold no float64 copy
+        below = rows_with[start : start + _BLOCK] + float(extra)
+        block = np.log((rows + extra) / np.maximum(below, 1)) + plus
+        idf[start : start + _BLOCK] = block * (below > 0)
+    return idf
 
 
 def stacked(parts: Sequence[Sparse]) -> Sparse:

@@ -108,17 +108,6 @@ def add_at(totals: Array, indices: Array, amounts: Array) -> None:
         totals[u64(indices[i])] += amounts[i] if len(amounts) else 1
 
 
-@kernel
-def fill_idf(rows: int, rows_with: Array, extra: int, plus: int, idf: Array) -> None:
-    """idf = ln((rows + extra) / (rows_with + extra)) + plus, or 0 where that would divide by 0."""
-    last, value = -extra, 0.0
-    for i in range(len(idf)):
-        if rows_with[i] != last:  # most grams are in one row, like the gram before
-            last = rows_with[i]
-            value = math.log((rows + extra) / (last + extra)) + plus if last + extra else 0.0
-        idf[i] = value
-
-
 @body
 def weigh_row(
     indices: Array, counts: Array, start: Any, stop: Any, slots: Array, idf: Array, tf: int,

@@ -20,8 +20,7 @@ from rowview.steps.step import Step, derived
 from rowview.steps.training import Training
 from rowview.text import options, vocabulary
 from rowview.text.dictionary import Dictionary, Hashing
-from rowview.text.grams import NO_SLOTS, Weights, stacked
-from rowview.text.grams_kernel import fill_idf
+from rowview.text.grams import NO_SLOTS, Weights, idf_of, stacked
 from rowview.text.reader import Reader, key_words_of
 from rowview.text.survey import Survey
 
@@ -141,6 +140,8 @@ class NGrams(Step):
             size, weighting, names = None, self.weighting, None
             if self.hash_bits is not None:
                 size = 1 << int(self.hash_bits)
+            elif self.vocabulary is not None:
+                size = len(self.vocabulary)
         tags = frozenset({"idf"} if weighting in _WITH_IDF else ())
         return [Column(self.output, Vector(pa.float32(), (size,), sparse=True), names, tags=tags)]
 
@@ -215,9 +216,7 @@ class NGrams(Step):
         if not rows:
             raise DataError("NGrams: there are no rows to learn the idf from.")
         is_sklearn = self.idf == "sklearn"
-        extra = int(is_sklearn and self.smooth_idf)
-        self.idf_ = np.empty(len(rows_with), np.float32)
-        fill_idf(rows, rows_with, extra, int(is_sklearn), self.idf_)
+        self.idf_ = idf_of(rows, rows_with, int(is_sklearn and self.smooth_idf), int(is_sklearn))
 
     def check_state(self) -> None:
         NGrams(**self.options_).check_parameters()

@@ -61,16 +61,20 @@ def encode(code: int, out: Array, at: Any) -> Any:
 
 
 @body
-def fold_row(data: Array, start: Any, stop: Any, folds: Array, out: Array) -> Any:
-    """Write a row's normal form to `out[start:]`, and return its end or `UNUSUAL`."""
+def fold_ascii(data: Array, start: Any, stop: Any, folds: Array, out: Array) -> bool:
+    """Normalize as if all were ASCII, in a loop that vectorizes, and say whether it was."""
     shift = np.uint8(folds[65] - 65)
     seen = np.uint8(0)
     for i in range(start, stop):
         byte = data[i]
         seen = np.uint8(seen | byte)
         out[i] = np.uint8(byte + shift) if np.uint8(byte - 65) < 26 else byte
-    if seen < 0x80:
-        return stop
+    return bool(seen < 0x80)
+
+
+@body
+def fold_row(data: Array, start: Any, stop: Any, folds: Array, out: Array) -> Any:
+    """Write a row's normal form to `out[start:]`, and return its end or `UNUSUAL`."""
     at, end, before = start, start, 0
     while at < stop:
         if data[at] < 0x80:
@@ -93,10 +97,17 @@ def fold_row(data: Array, start: Any, stop: Any, folds: Array, out: Array) -> An
 @kernel
 def fold_rows(offsets: Array, data: Array, folds: Array, out: Array, spans: Array) -> int:
     """Normalize each row in its own place in `out`. Returns the number of unusual rows."""
-    unusual = 0
+    unusual, ascii_until = 0, u64(0)
     for row in range(len(spans)):
-        end = fold_row(data, u64(offsets[row]), u64(offsets[row + 1]), folds, out)
-        spans[row, 0], spans[row, 1] = offsets[row], end
+        start, end = u64(offsets[row]), u64(offsets[row + 1])
+        if end > ascii_until:
+            # A row may be too short for vectors, so look ahead, unless the last was not ASCII.
+            ahead = max(end, min(start + u64(512), u64(len(data)))) if ascii_until >= start else end
+            if fold_ascii(data, start, ahead, folds, out):
+                ascii_until = ahead
+            else:
+                end = fold_row(data, start, end, folds, out)
+        spans[row, 0], spans[row, 1] = start, end
         unusual += end == UNUSUAL
     return unusual
 
