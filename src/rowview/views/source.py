@@ -1,9 +1,11 @@
 """The leaves of a plan: where Arrow data enters, is numbered, and is cut into batches."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,38 +19,60 @@ from rowview.schema.types import describe
 from rowview.views.plan import BATCH_BYTES, Partition, Plan, Task
 
 
+@dataclass(frozen=True)
+class Pending:
+    """Rows that are counted but not yet decoded, so that the thread pool can decode them.
+
+    `decode` gives the columns for a slice of the rows. All of them weigh about one batch.
+    """
+
+    rows: int
+    decode: Callable[[slice], Mapping[str, pa.Array]]
+
+
+Piece: TypeAlias = pa.RecordBatch | Pending
+
+
 class Source(Plan):
     """A plan that reads Arrow data from outside."""
 
     @abstractmethod
-    def read(self, partition: Partition, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def read(self, partition: Partition, columns: Sequence[str]) -> Iterator[Piece]:
         """A partition's rows in pieces that fit in memory, with at least `columns`."""
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
         first_id = partition.first_id
         if not columns and partition.rows is not None:
-            pieces = iter([pa.record_batch([pa.nulls(partition.rows)], [""])])
+            pieces: Iterator[Piece] = iter([Pending(partition.rows, lambda _: {})])
         else:
             pieces = self.read(partition, columns)
         for piece in pieces:
-            piece = piece.select(columns)
-            for start, stop in cuts(piece.columns, len(piece), BATCH_BYTES, max_rows):
-                yield partial(
-                    self._batch, piece.slice(start, stop - start), first_id + start, stop - start
+            arrays = []
+            if not isinstance(piece, Pending):
+                arrays = piece.select(columns).columns
+                piece = Pending(
+                    len(piece), partial(sliced, dict(zip(columns, arrays, strict=True)))
                 )
-            first_id += len(piece)
+            for start, stop in cuts(arrays, piece.rows, BATCH_BYTES, max_rows):
+                yield partial(self._batch, piece, columns, slice(start, stop), first_id)
+            first_id += piece.rows
 
-    def _batch(self, piece: pa.RecordBatch, first_id: int, rows: int) -> Batch:
-        columns = {}
-        for name, array in zip(piece.schema.names, piece.columns, strict=True):
+    def _batch(self, piece: Pending, names: Sequence[str], rows: slice, first_id: int) -> Batch:
+        arrays, columns = piece.decode(rows), {}
+        for name in names:
             type = self.schema[name].type
             try:
-                columns[name] = conform(array, type)
+                columns[name] = conform(arrays[name], type)
             except pa.ArrowException as error:
                 raise DataError(
                     f"Column {name!r} of {self} is not all {describe(type)}: {error}"
                 ) from None
-        return Batch(self.schema, columns, np.arange(first_id, first_id + rows, dtype=np.uint64))
+        row_ids = np.arange(first_id + rows.start, first_id + rows.stop, dtype=np.uint64)
+        return Batch(self.schema, columns, row_ids)
+
+
+def sliced(arrays: Mapping[str, pa.Array], rows: slice) -> dict[str, pa.Array]:
+    return {name: array[rows] for name, array in arrays.items()}
 
 
 def cuts(

@@ -93,7 +93,7 @@ def test_bad_paths_and_files_get_clear_errors(tmp_path):
         rv.read(tmp_path / "*.parquet")
     with pytest.raises(FileNotFoundError, match="no folder"):
         ROWS.write(tmp_path / "absent" / "rows.parquet")
-    with pytest.raises(ParameterError, match=r"\.parquet"):
+    with pytest.raises(ParameterError, match="one of: parquet"):
         ROWS.write(tmp_path / "rows.xyz")
     for name in ("bad.parquet", "bad.arrow"):
         (tmp_path / name).write_text("not what it says")

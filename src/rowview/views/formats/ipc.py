@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
 from rowview.schema.arrow_types import storage_schema
 from rowview.views.exports import record_batches
 from rowview.views.formats.files import Files
-from rowview.views.plan import Partition, Plan
+from rowview.views.plan import Plan
 
 
 class ArrowFiles(Files):
     extensions = (".arrow", ".feather", ".ipc", ".arrows")
+    is_text = False
 
     def file_schema(self, path: Path) -> pa.Schema:
         with pa.OSFile(str(path)) as file:
             return _open(file).schema
-
-    def file_partitions(self, path: Path) -> Sequence[Partition]:
-        return [Partition(None, sequential=True)]
 
     def read_file(
         self, path: Path, place: None, columns: Sequence[str]
@@ -35,8 +34,8 @@ class ArrowFiles(Files):
                 yield batch
 
     @classmethod
-    def write(cls, plan: Plan, path: Path) -> None:
-        with pa.ipc.new_file(str(path), storage_schema(plan.schema)) as writer:
+    def write(cls, plan: Plan, file: IO[bytes]) -> None:
+        with pa.ipc.new_file(file, storage_schema(plan.schema)) as writer:
             for batch in record_batches(plan, "Writing"):
                 writer.write_batch(batch)
 

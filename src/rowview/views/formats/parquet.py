@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ _PROBE_ROWS = 256
 
 class ParquetFiles(Files):
     extensions = (".parquet", ".pq")
+    is_text = False
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._footers: dict[Path, pq.FileMetaData] = {}
@@ -66,12 +68,12 @@ class ParquetFiles(Files):
         return sum(self._widths[path, name] for name in columns)
 
     @classmethod
-    def write(cls, plan: Plan, path: Path) -> None:
+    def write(cls, plan: Plan, file: IO[bytes]) -> None:
         schema = storage_schema(plan.schema)
         # Dictionaries cost far more time than they save space on the items of vectors.
         scalars = [column.name for column in plan.schema if not isinstance(column.type, Vector)]
         with pq.ParquetWriter(
-            path, schema, use_dictionary=scalars, write_statistics=scalars
+            file, schema, use_dictionary=scalars, write_statistics=scalars
         ) as writer:
             group, size = [], 0
             for batch in record_batches(plan, "Writing"):
