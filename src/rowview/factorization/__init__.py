@@ -1,0 +1,1 @@
+"""Models that explain a label by dot products of learned vectors."""
