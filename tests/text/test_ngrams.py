@@ -21,7 +21,7 @@ from sklearn.utils import estimator_checks
 import rowview as rv
 from rowview.errors import DataError, ModelFileError, ParameterError, SchemaError, TooLargeError
 from rowview.schema import TEXT, VARIABLE
-from rowview.text import grams
+from rowview.text import grams, survey
 from rowview.text.reader import Reader
 from tests.support import packaged
 
@@ -292,7 +292,8 @@ def test_the_fit_is_the_same_for_any_threads_batches_and_files(
     expected, names = step.fit_transform(frame), step.get_feature_names_out().tolist()
     frame[:25].write_parquet(tmp_path / "1.parquet", row_group_size=4)
     frame[25:].write_parquet(tmp_path / "2.parquet")
-    monkeypatch.setattr(grams, "GRAMS_AT_ONCE", 5000)
+    monkeypatch.setattr(grams, "GRAMS_IN_CACHE", 3000)
+    monkeypatch.setattr(survey, "GRAMS_IN_TALLY", 9000)
     for options in ({"threads": 1}, {"threads": 3, "batch_rows": 7}, {"memory": 100_000}):
         with rv.using(**options):
             rows = step.fit_transform(rv.read(tmp_path / "*.parquet"))

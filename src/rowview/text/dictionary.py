@@ -186,6 +186,8 @@ class Dictionary:
 class Hashing:
     """Stands in for a dictionary. A gram's index is the low bits of its number."""
 
+    growing = False
+
     def __init__(self, bits: int, longest: int) -> None:
         self.mask = (1 << bits) - 1
         self.bases = np.zeros(longest + 1, np.int64)

@@ -1,20 +1,21 @@
 """Counting the grams of each row, and weighting the counts."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from rowview.compute.kernels import Array, frozen
 from rowview.compute.settings import require_memory
+from rowview.errors import TooLargeError
 from rowview.schema import Sparse
 from rowview.schema.buffers import offsets_of
 from rowview.text import grams_kernel as kernels
 from rowview.text.dictionary import Dictionary, Hashing
 from rowview.text.tokens import Tokens
 
-GRAMS_AT_ONCE = 1 << 20
+GRAMS_IN_CACHE = 1 << 17
 _BLOCK = 1 << 15
 NO_SLOTS = frozen(np.empty(0, np.int32))
 NO_IDF = frozen(np.empty(0, np.float32))
@@ -38,13 +39,42 @@ class Counter:
         widths = np.array([1, *map(len, self._shapes)])
         self._blocks = np.stack([offsets_of(widths)[:-1], widths], axis=1)[shortest - 1 :]
         self._width, self._counted = int(widths.sum()), int(widths[shortest - 1 :].sum())
-        self.piece_size = max(GRAMS_AT_ONCE // self._width, 1)
+
+    def pieces(self, tokens: Tokens, grams: int) -> Iterator[Tokens]:
+        """Whole rows, with about this many grams at a time."""
+        return tokens.pieces(max(grams // self._width, 1))
 
     def count(self, tokens: Tokens, numbering: Dictionary | Hashing) -> Sparse:
         """Rows of int32 counts, by the numbering's indices."""
-        size, rows = len(tokens.spans), tokens.rows
-        if size > 2 * self.piece_size:
-            require_memory(size * self._width * 32, f"A row of {size:,} tokens", "Split it.")
+        size = len(tokens.spans)
+        if (grams := size * self._width) > 1 << 24:
+            what = f"Counting the {grams:,} grams of one batch"
+            fix = "Split the longest texts, or lower ngram_range, skip or using(batch_rows=)."
+            require_memory(24 * grams, what, fix)
+            if grams >= 2**31:
+                raise TooLargeError(f"{what} is too much at once. {fix}")
+        offsets = np.zeros((len(tokens.runs) - 1) // tokens.columns + 1, np.int64)
+        indices = np.empty(size * self._counted, np.int32)
+        counts = np.empty_like(indices)
+        done = 0
+        # A dictionary's indices move as it grows, so one that does must see all the rows first.
+        for piece in [tokens] if numbering.growing else self.pieces(tokens, GRAMS_IN_CACHE):
+            numbers, rows = self._numbers(piece, numbering), piece.rows
+            longest_row = int(rows[-1] if len(rows) <= 2 else (rows[1:] - rows[:-1]).max())
+            seen = np.zeros(2 << (longest_row * self._counted).bit_length(), np.uint32)
+            bases = numbering.bases
+            kernels.count_rows(
+                numbers, rows, self._blocks, bases[self.shortest - 1 :], numbering.mask, seen,
+                offsets[done:], indices, counts,
+            )  # fmt: skip
+            done += len(rows) - 1
+        for array in (indices, counts):
+            array.resize(offsets[-1], refcheck=False)
+        return Sparse(offsets, indices, counts, max(int(bases[-1]), numbering.mask + 1))
+
+    def _numbers(self, tokens: Tokens, numbering: Dictionary | Hashing) -> Array:
+        """The number of every gram: a block of (tokens, shapes) for each length."""
+        size = len(tokens.spans)
         numbers = np.empty(size * self._width, np.int32)
         words = prefixes = numbers[:size]
         numbering.number_words(tokens, words)
@@ -55,20 +85,7 @@ class Counter:
             prefixes = numbers[start : start + len(keys)]
             numbering.number_grams(length, keys, prefixes)
             start, width = start + len(keys), len(shapes)
-            del keys
-
-        longest_row = size if len(rows) <= 2 else int((rows[1:] - rows[:-1]).max())
-        seen = np.zeros(2 << (longest_row * self._counted).bit_length(), np.uint32)
-        offsets, bases = np.zeros(len(rows), np.int64), numbering.bases
-        indices = np.empty(size * self._counted, np.int32)
-        counts = np.empty_like(indices)
-        kernels.count_rows(
-            numbers, rows, self._blocks, bases[self.shortest - 1 :], numbering.mask, seen,
-            offsets, indices, counts,
-        )  # fmt: skip
-        for array in (indices, counts):
-            array.resize(offsets[-1], refcheck=False)
-        return Sparse(offsets, indices, counts, max(int(bases[-1]), numbering.mask + 1))
+        return numbers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,15 +123,3 @@ def idf_of(rows: int, rows_with: Array, extra: int, plus: int) -> Array:
         block = np.log((rows + extra) / np.maximum(below, 1)) + plus
         idf[start : start + _BLOCK] = block * (below > 0)
     return idf
-
-
-def stacked(parts: Sequence[Sparse]) -> Sparse:
-    """Rows, one part after another."""
-    if len(parts) == 1:
-        return parts[0]
-    return Sparse(
-        offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
-        np.concatenate([part.indices for part in parts]),
-        np.concatenate([part.values for part in parts]),
-        parts[0].size,
-    )

@@ -83,9 +83,9 @@ def count_rows(
 
     `rows` are offsets of tokens. `numbers` holds one block for each length of gram, and `blocks[b]`
     is the number of shapes before block b, then the number in it. `seen` starts as zeros, and is a
-    power of two longer than any row has grams.
+    power of two longer than any row has grams. The rows are written from `offsets[0]` on.
     """
-    n, tokens, shapes = u64(0), rows[-1], 0
+    n, tokens, shapes = u64(offsets[0]), rows[-1], 0
     for block in range(len(blocks)):
         shapes += blocks[block, 1]
     for row in range(len(rows) - 1):

@@ -20,7 +20,7 @@ from rowview.steps.step import Step, derived
 from rowview.steps.training import Training
 from rowview.text import options, vocabulary
 from rowview.text.dictionary import Dictionary, Hashing
-from rowview.text.grams import NO_SLOTS, Weights, idf_of, stacked
+from rowview.text.grams import NO_SLOTS, Weights, idf_of
 from rowview.text.reader import Reader, key_words_of
 from rowview.text.survey import Survey
 
@@ -146,9 +146,9 @@ class NGrams(Step):
         return [Column(self.output, Vector(pa.float32(), (size,), sparse=True), names, tags=tags)]
 
     def apply(self, batch: Batch) -> Mapping[str, Sparse]:
-        reader, numbering, weights = self._reader, self._numbering(), self._weights
-        counts = (reader.counter.count(tokens, numbering) for tokens in reader.read(batch))
-        return {self.output: stacked([weights.apply(each, self.slots_) for each in counts])}
+        reader = self._reader
+        counts = reader.counter.count(reader.read(batch), self._numbering())
+        return {self.output: self._weights.apply(counts, self.slots_)}
 
     def learn(self, data: Training) -> Batch | None:
         self.options_ = options.fixed_by_fit(self)

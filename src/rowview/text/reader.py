@@ -1,6 +1,6 @@
 """A batch's text, token lists and key vectors as one stream of tokens."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,12 +34,11 @@ class Reader:
         self._stop_words = Words.spelt([*map(self.alphabet.normalize, options["stop_words"] or ())])
         self._key_words = {name: self._listed(words) for name, words in key_words.items()}
 
-    def read(self, batch: Batch) -> Iterator[Tokens]:
-        """The rows in order, in pieces that have a bounded number of grams."""
+    def read(self, batch: Batch) -> Tokens:
         tokens = Tokens.side_by_side([self._column(batch, name) for name in self.columns])
         if len(self._stop_words):
             tokens = tokens.where(_absent(tokens, self._stop_words))
-        return tokens.pieces(self.counter.piece_size)
+        return tokens
 
     def needed(self, column: str, words: Words) -> Array:
         """Which of a column's keys mean anything to a dictionary of these words."""

@@ -22,6 +22,8 @@ from rowview.views.running import map_batches
 
 T = TypeVar("T")
 
+GRAMS_IN_TALLY = 1 << 20
+
 # Enough that the allocator maps pages for it, which cost nothing until they are written.
 _ROOM = 1 << 24
 
@@ -68,7 +70,8 @@ class Survey:
 
     def _pieces(self, count: Callable[[Tokens], T]) -> Generator[T, None, None]:
         def count_batch(batch: Batch) -> tuple[Array, list[T]]:
-            return batch.row_ids, [*map(count, self._reader.read(batch))]
+            pieces = self._reader.counter.pieces(self._reader.read(batch), GRAMS_IN_TALLY)
+            return batch.row_ids, [*map(count, pieces)]
 
         plan, columns = self._data.view.plan, self._reader.columns
         with closing(map_batches(plan, columns, count_batch, title="NGrams")) as batches:
