@@ -12,6 +12,7 @@ from .schema import Vector as Vector
 from .steps.chain import Chain as Chain
 from .steps.chain import chain as chain
 from .steps.learner import Learner as Learner
+from .steps.predictor import Predictor as Predictor
 from .steps.saving import load as load
 from .steps.step import Step as Step
 from .text.ngrams import NGrams as NGrams

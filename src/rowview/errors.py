@@ -20,6 +20,10 @@ class ColumnNotFoundError(SchemaError, KeyError):
     __str__ = Exception.__str__  # KeyError would print the message in quotes
 
 
+class MissingInputError(ColumnNotFoundError):
+    """A row given to a predictor lacks a key, which is not the same as holding None."""
+
+
 class ParameterError(RowviewError, ValueError, TypeError):
     """An argument is of the wrong type, out of range, or contradicts another."""
 

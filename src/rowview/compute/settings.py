@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from rowview.errors import ParameterError, TooLargeError
 
@@ -16,6 +17,7 @@ class Settings:
     threads: int
     memory: int
     batch_rows: int
+    device: str = "cpu"
 
 
 _chosen: ContextVar[Settings] = ContextVar("rowview.settings")
@@ -28,17 +30,26 @@ def settings() -> Settings:
 
 @contextmanager
 def using(
-    *, threads: int | None = None, memory: int | None = None, batch_rows: int | None = None
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    memory: int | None = None,
+    batch_rows: int | None = None,
 ) -> Iterator[None]:
     """Choose where the work inside a `with` block runs.
 
     Args:
         threads: Threads that compute batches. The default is one for each usable core.
+        device: "cpu", or "cuda" for the steps that have a GPU form.
         memory: Bytes of rows that caches may hold before they spill to disk. The default is a
             quarter of the machine's memory.
         batch_rows: The most rows in a batch. Batches are also bounded in bytes.
     """
-    changes: dict[str, int] = {}
+    changes: dict[str, Any] = {}
+    if device is not None:
+        if device not in ("cpu", "cuda"):
+            raise ParameterError(f'device must be "cpu" or "cuda", not {device!r}.')
+        changes["device"] = device
     for name, value in {"threads": threads, "memory": memory, "batch_rows": batch_rows}.items():
         if value is None:
             continue

@@ -137,6 +137,9 @@ class Chain(Estimator):
     def input_names(self) -> Sequence[str] | None:
         return self.leaves()[0].input_names()
 
+    def names_for(self, X: Any) -> Sequence[str]:
+        return self.leaves()[0].names_for(X)
+
     def reserved(self) -> frozenset[str]:
         return frozenset[str]().union(*(step.reserved() for step in self.leaves()))
 

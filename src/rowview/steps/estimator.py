@@ -6,7 +6,7 @@ A view in gives a lazy view out. Anything else in gives what scikit-learn expect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 import sklearn.exceptions
@@ -21,9 +21,13 @@ from rowview.schema import Batch, Schema
 from rowview.schema.matrices import feature_names
 from rowview.schema.types import width
 from rowview.steps import archive, eager
+from rowview.steps.predictor import Predictor
 from rowview.steps.training import SAMPLE_WEIGHT, Y, labelled, validation_view
 from rowview.views.opening import view
 from rowview.views.view import View
+
+if TYPE_CHECKING:
+    from rowview.steps.step import Step
 
 
 class NotFittedError(RowviewError, sklearn.exceptions.NotFittedError):
@@ -136,6 +140,27 @@ class Estimator(BaseEstimator, ABC):
         """Write everything to one file, for `rowview.load`."""
         archive.save(self, Estimator, path)
 
+    def predictor(
+        self,
+        outputs: str | Sequence[str] | None = None,
+        *,
+        top_k: int | None = None,
+        stateful: bool = False,
+    ) -> Predictor:
+        """A function from one row to its results, compiled and warm.
+
+        Args:
+            outputs: The columns to give. By default a final model's, or else the new features.
+            top_k: Give only this many of the likeliest classes.
+            stateful: Let steps such as `Lags` remember earlier calls, until `reset()`.
+        """
+        self.require_fitted()
+        steps, inputs = self.leaves(), self.inputs_
+        if outputs is None and hasattr(self, "predict"):
+            outputs = [column.name for column in steps[-1].new_columns(steps[-1].inputs_)]
+        names = self.feature_columns(inputs) if outputs is None else outputs
+        return Predictor(steps, inputs, names, top_k, stateful)
+
     def require_fitted(self) -> None:
         if not self.is_fitted:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
@@ -143,7 +168,11 @@ class Estimator(BaseEstimator, ABC):
     def view_of(self, X: Any) -> View:
         """`X` as a view. Data without column names is taken for the columns that this reads."""
         sole = self.inputs_.names if self.is_fitted and len(self.inputs_) == 1 else ()
-        return view(X, self.input_names() or sole)
+        return view(X, self.names_for(X) or sole)
+
+    def names_for(self, X: Any) -> Sequence[str]:
+        """What to call the columns of `X`, if it has no names of its own."""
+        return self.input_names() or ()
 
     def ready_for(self, rows: View) -> Self:
         """This estimator if it is fitted, or a copy bound to `rows` if it has nothing to learn."""
@@ -155,6 +184,10 @@ class Estimator(BaseEstimator, ABC):
     def reserved(self) -> frozenset[str]:
         """The columns that hold labels and weights."""
         return frozenset({Y, SAMPLE_WEIGHT})
+
+    @abstractmethod
+    def leaves(self) -> list["Step"]:
+        """The steps that this is made of, in order."""
 
     @abstractmethod
     def input_names(self) -> Sequence[str] | None:
@@ -194,7 +227,7 @@ class Estimator(BaseEstimator, ABC):
         classes: Any = None,
         keep: bool = False,
     ) -> tuple[View, Batch | None]:
-        names = self.input_names() or ()
+        names = self.names_for(X)
         rows = labelled(view(X, names), y, sample_weight)
         fit = Fit(self.reserved(), validation_view(validation, names), partial, keep, classes)
         fitted, outputs = self.fitted(rows, fit)

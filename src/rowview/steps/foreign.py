@@ -5,6 +5,25 @@ from typing import Any
 
 from rowview.errors import ModelFileError
 
+# Beyond skops' own list: plain holders of parameters, and boosters, whose state is their library's
+# native model format.
+_TRUSTED = frozenset(
+    {
+        "collections.OrderedDict",
+        "collections.defaultdict",
+        "lightgbm.basic.Booster",
+        "lightgbm.sklearn.LGBMClassifier",
+        "lightgbm.sklearn.LGBMRegressor",
+        "sklearn.calibration._CalibratedClassifier",
+        "sklearn.calibration._SigmoidCalibration",
+        "xgboost.core.Booster",
+        "xgboost.sklearn.XGBClassifier",
+        "xgboost.sklearn.XGBRFClassifier",
+        "xgboost.sklearn.XGBRFRegressor",
+        "xgboost.sklearn.XGBRegressor",
+    }
+)
+
 
 def dump(estimator: Any) -> tuple[str, bytes]:
     """The name of a format, and the estimator in it."""
@@ -24,9 +43,9 @@ def restore(format: str, data: bytes, custom: Mapping[str, Any]) -> Any:
     if format != "skops":
         raise ValueError(f"unknown format {format!r}")
     needed = skops.io.get_untrusted_types(data=data)
-    if missing := [name for name in needed if name not in custom]:
+    if missing := [name for name in needed if name not in _TRUSTED and name not in custom]:
         raise ModelFileError(
-            f"This model holds types that are not known to be safe to load: {missing}. "
-            "If you trust the file, pass each in load(path, custom={name: type})."
+            "This model holds types that a crafted file could misuse. If you trust the file, name "
+            f"them: load(path, custom=dict.fromkeys({missing}))"
         )
     return skops.io.loads(data, trusted=needed)

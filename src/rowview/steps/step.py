@@ -62,6 +62,14 @@ class Step(Estimator):
         """
         return None
 
+    def serving(self, stateful: bool) -> Callable[[Batch], Mapping[str, Values]]:
+        """The function that a predictor calls for each batch.
+
+        If `stateful`, a step that can remember earlier calls returns a new function that holds that
+        memory itself, and starts with none. The predictor asks again whenever it is reset.
+        """
+        return self.apply
+
     def check_parameters(self) -> None:
         """Raise ParameterError for a bad argument. This runs before any row is read."""
 
@@ -111,7 +119,14 @@ class Step(Estimator):
         return schema.with_columns(added)
 
     def feature_columns(self, schema: Schema) -> list[str]:
-        return [column.name for column in self.adds(self._inputs(schema, frozenset()))]
+        return [column.name for column in self.new_columns(schema)]
+
+    def new_columns(self, schema: Schema) -> Sequence[Column]:
+        """What this fitted step adds to `schema`."""
+        return self.adds(self._inputs(schema, frozenset()))
+
+    def leaves(self) -> list["Step"]:
+        return [self]
 
     def starting_point(self, partial: bool) -> Self:
         """A copy to fit, which holds the earlier fit only if this one goes on from it."""

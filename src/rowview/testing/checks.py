@@ -1,6 +1,7 @@
 """One small check for each promise."""
 
 import copy
+import json
 import pickle
 import subprocess
 import sys
@@ -18,11 +19,12 @@ from sklearn.base import clone
 from rowview.compute.settings import using
 from rowview.errors import ColumnNotFoundError, DataError
 from rowview.schema.arrow_types import storage_schema
-from rowview.steps.chain import Chain
+from rowview.steps import json_values
 from rowview.steps.estimator import Estimator, NotFittedError
 from rowview.steps.saving import load
-from rowview.testing.comparing import assert_same_rows, has_nan
+from rowview.testing.comparing import assert_same_rows, assert_same_values, has_nan
 from rowview.views.opening import read, view
+from rowview.views.running import collect
 from rowview.views.store import serialize
 from rowview.views.view import View
 
@@ -46,8 +48,7 @@ class Case:
 
     @property
     def is_rowwise(self) -> bool:
-        steps = self.fitted.leaves() if isinstance(self.fitted, Chain) else [self.fitted]
-        return not any(step.returns_frame for step in steps)
+        return not any(step.returns_frame for step in self.fitted.leaves())
 
     def result(self, table: pa.Table) -> pa.Table:
         return self.fitted.transform(view(table)).to_arrow()
@@ -141,6 +142,20 @@ def nulls_give_a_result_or_a_clear_error(case: Case) -> None:
             assert has_nan(case.expected[result]) or not has_nan(column), f"NaN in {result!r}"
 
 
+def the_predictor_gives_what_transform_does(case: Case) -> None:
+    if not case.is_rowwise:
+        return
+    predictor, table = case.fitted.predictor(), case.table.slice(0, 20)
+    names = predictor.output_schema.names
+    batch = collect(case.fitted.transform(view(table)).plan, names)
+    rows = table.select(predictor.input_schema.names).to_pylist()
+    for served in (predictor(rows), [predictor(row) for row in rows]):
+        json.dumps(served, allow_nan=False)
+        for name in names:
+            expected = json_values.write(batch, name, None)
+            assert_same_values([row[name] for row in served], expected, case.tolerance)
+
+
 def it_must_be_fitted_first(case: Case) -> None:
     if case.unfitted.needs_fit:
         with _raises(NotFittedError):
@@ -183,6 +198,7 @@ CHECKS: list[Callable[[Case], None]] = [
     a_seeded_fit_is_the_same_on_any_threads,
     no_rows_give_no_rows,
     nulls_give_a_result_or_a_clear_error,
+    the_predictor_gives_what_transform_does,
     it_must_be_fitted_first,
     a_view_keeps_the_model_it_was_made_with,
     it_survives_pickling,

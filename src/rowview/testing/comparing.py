@@ -1,6 +1,8 @@
 """Comparing Arrow tables of any types, with NaN equal to NaN and floats within a tolerance."""
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,22 @@ def assert_same_rows(found: pa.Table, expected: pa.Table, tolerance: float = 0.0
                 np.testing.assert_allclose(left, right, tolerance, tolerance, err_msg=name)
             else:
                 assert ours.equals(theirs), f"Column {name!r} differs"
+
+
+def assert_same_values(found: Any, expected: Any, tolerance: float) -> None:
+    """Compare nested lists and dicts."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), f"{found} is not {expected}"
+        found, expected = [found[key] for key in expected], list(expected.values())
+    if isinstance(expected, list):
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_same_values(ours, theirs, tolerance)
+    elif isinstance(expected, float) and isinstance(found, float):
+        assert math.isclose(found, expected, rel_tol=tolerance, abs_tol=tolerance), (
+            f"{found} is not {expected}"
+        )
+    else:
+        assert found == expected, f"{found!r} is not {expected!r}"
 
 
 def has_nan(column: pa.ChunkedArray) -> bool:
