@@ -13,6 +13,7 @@ from rowview.views.formats.csv import CsvFiles, TsvFiles
 from rowview.views.formats.files import Files
 from rowview.views.formats.ipc import ArrowFiles
 from rowview.views.formats.jsonl import JsonLinesFiles
+from rowview.views.formats.libsvm import FfmFiles, SvmFiles
 from rowview.views.formats.parquet import ParquetFiles
 from rowview.views.plan import Plan
 
@@ -22,6 +23,8 @@ _TABLE: tuple[type[Files], ...] = (
     CsvFiles,
     TsvFiles,
     JsonLinesFiles,
+    SvmFiles,
+    FfmFiles,
 )
 _FORMATS = {extension: format for format in _TABLE for extension in format.extensions}
 

@@ -4,6 +4,7 @@ Each *reading* is a picklable function from cells to an array. It raises a Value
 does not fit, so trying readings in turn is how a type is found.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
@@ -24,6 +25,17 @@ MISSING = (
 )
 """What stands for a missing value, by default, in a column that is not text."""
 
+EXACT = 2**53
+"""A float64 holds every integer up to this."""
+
+DECORATED = r"^\s*\(.*\)\s*$|\d-\s*$|[０-９]"
+"""Numbers that are read only on request: (12) and 12- for -12, and full-width digits."""
+
+_DECORATIONS = (
+    *((chr(ord(plain) + 0xFEE0), plain) for plain in "0123456789.,-"),
+    (r"^([-(]?)\p{Sc} ?|[ \x{a0}]?\p{Sc}(\)?)$", r"\1\2"),  # a currency sign
+    (r"^\((.*)\)$|^(.*)-$", r"-\1\2"),
+)
 _GROUPING = "\u00a0\u202f'\u2019"  # besides whichever of the point and the comma is not the decimal
 
 
@@ -58,6 +70,10 @@ class Cells:
         kernels.copy_fields(self.data, self._packed(), self.quote, offsets, out)
         valid = None if lengths.all() else _bitmap(lengths > 0)
         return pa.Array.from_buffers(TEXT, len(self), [valid, *map(pa.py_buffer, (offsets, out))])
+
+    def shown(self, row: int) -> str:
+        """A cell, for a message."""
+        return f"{self[row : row + 1].text()[0].as_py()!r:.80}"
 
     def numbers(self, point: str | None) -> tuple[Array, Array, Array]:
         """Each cell's kind, with its value as an integer and as a float."""
@@ -119,7 +135,7 @@ class Numbers:
 
     Attributes:
         decimal: The decimal mark. With None, neither a point nor a comma may appear.
-        asked: The user named this type, so 007 is seven and a float may round a long integer.
+        asked: The user named this type. So 007 is seven, ($7) is minus seven, and floats may round.
         zero_fraction: 12.0 may be read as an integer.
     """
 
@@ -138,7 +154,8 @@ class Numbers:
         else:
             values, valid = reals, ~np.isnan(reals)
             if self.decimal == "." and len(long := np.flatnonzero(kinds == kernels.LONG_REAL)):
-                values[long], valid[long] = cells[long].text().cast(self.type).to_numpy(), True
+                values[long] = found = cells[long].text().cast(self.type).to_numpy()
+                valid[long] = np.abs(found) < EXACT
         bitmap = None
         if not valid.all():
             if len(left := np.flatnonzero(~valid & (kinds != kernels.EMPTY))):
@@ -154,6 +171,9 @@ class Numbers:
         if text.null_count == len(text):
             return pa.nulls(len(text), self.type)
         text = pc.replace_substring(text, "\u2212", "-")
+        if self.asked:
+            for pattern, plain in _DECORATIONS:
+                text = pc.replace_substring_regex(text, pattern, plain)
         groups = _GROUPING + {".": ",", ",": ".", None: ""}[self.decimal]
         require(text, self._pattern(groups))
         text = pc.replace_substring_regex(text, rf"^\+|[{groups}]", "")
@@ -164,9 +184,10 @@ class Numbers:
         if pa.types.is_floating(self.type):
             if pc.any(pc.and_(pc.is_inf(values), pc.match_substring_regex(text, r"\d"))).as_py():
                 raise ValueError("too large")
-            if not self.asked:  # Arrow's cast refuses an integer that a float may round
-                whole = text.filter(pc.match_substring_regex(text, r"^-?\d+$"))
-                whole.cast(pa.int64()).cast(self.type)
+            if not self.asked:
+                large = text.filter(pc.greater_equal(pc.abs(values), float(EXACT)))
+                if any(map(is_rounded, large.to_pylist())):
+                    raise ValueError("rounded")
         return values
 
     def _pattern(self, groups: str) -> str:
@@ -180,6 +201,12 @@ class Numbers:
             return f"{whole}(?:{point}0*)?" if self.zero_fraction else whole
         real = rf"(?:{whole}(?:{point}\d*)?|(?:[-+]?|\+[1-9]\d*){point}\d+)(?:[eE][-+]?\d+)?"
         return f"{real}|(?i:[-+]?(?:inf|infinity|nan))"
+
+
+def is_rounded(number: str) -> bool:
+    """Whether this is a whole number, written out in full, that a float cannot hold."""
+    whole = re.fullmatch(r"(-?\d+)(\.0*)?", number)
+    return whole is not None and int(whole[1]) != float(number)
 
 
 def trimmed(text: pa.Array, nulls: Sequence[str]) -> pa.Array:

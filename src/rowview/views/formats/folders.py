@@ -28,6 +28,8 @@ def find(pattern: PathLike) -> list[tuple[Path, dict[str, str]]]:
         given = Path(pattern).expanduser()
         found = glob.glob(str(given), recursive=True)  # noqa: PTH207
         matches = [Path(match).absolute() for match in found]
+        if not given.suffix:  # as in `folder/*`
+            matches = [match for match in matches if not _NOT_DATA.fullmatch(match.name)]
         fixed = itertools.takewhile(lambda part: not set(part) & set("*?["), given.parts)
         root = Path(*fixed).absolute()
     files = sorted({file for match in matches for file in _files_in(match)})

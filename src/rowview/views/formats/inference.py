@@ -15,12 +15,14 @@ from rowview.schema.arrow_types import read_type, storage_type
 from rowview.schema.types import TEXT, describe, is_number, is_time
 from rowview.views.formats import dates
 from rowview.views.formats.cells import (
+    DECORATED,
     MISSING,
     AsText,
     Cells,
     Numbers,
     Parsed,
     Reading,
+    matches,
     parse_booleans,
     parse_nothing,
     trimmed,
@@ -28,6 +30,7 @@ from rowview.views.formats.cells import (
 from rowview.views.formats.text import first_failure, succeeds
 
 _PROBE_ROWS = 64
+_NUMBER_LIKE = r"[^\pL]*(?:[eE][-+]?\d+)?|(?i:[-+]?(?:inf|infinity|nan))"
 _PYTHON_TYPES = {
     str: TEXT,
     int: pa.int64(),
@@ -56,6 +59,9 @@ class Sample:
             if len(values := trimmed(part.text(), nulls).drop_null()):
                 return values[:_PROBE_ROWS]
         return pa.array([], TEXT)
+
+    def holds(self, pattern: str) -> bool:
+        return any(pc.match_substring_regex(p.text(), pattern).true_count for p in self.parts)
 
     def doubt(self, pattern: str, message: str) -> DataError:
         """An error at the first value that holds `pattern`."""
@@ -151,10 +157,12 @@ def convert(
         elif succeeds(replace(real, decimal=(other := "." if real.decimal == "," else ",")), cell):
             fix += f" or decimal={other!r}"
     elif is_time(reading.type):
+        if isinstance(reading, Parsed) and succeeds(replace(reading, type=dates.TYPES[1]), cell):
+            fix = f"types={{{name!r}: datetime}}"
         fix += " or a date_format"
     raise error(
         row,
-        f"column {name!r} holds {cell.text()[0].as_py()!r:.80}, which cannot be read as "
+        f"column {name!r} holds {cells.shown(row)}, which cannot be read as "
         f"{describe(reading.type)} without loss. Pass {fix}, or nulls= if it means missing.",
     )
 
@@ -216,16 +224,17 @@ def _numbers(sample: Sample, asked: pa.DataType | None, hints: Hints) -> dict[st
         tries = (Numbers(type, hints.missing, mark, asked is not None) for type in types)
         return {mark or "": found} if (found := next(filter(sample.fits, tries), None)) else {}
 
+    if not matches(sample.first_values(hints.missing), _NUMBER_LIKE):
+        return {}
     if plain := narrowest(None, pa.int64(), pa.uint64()):
         return plain
     found: dict[str, Numbers] = {}
     for mark in hints.decimal or ".,":
         found |= narrowest(mark, pa.int64(), pa.float64())
-    if len(found) > 1 and not any(
-        pc.match_substring_regex(part.text(), "[.,]").true_count for part in sample.parts
-    ):
-        return {"": found["."]}
-    return found
+        long_ids = Numbers(pa.int64(), hints.missing, mark, zero_fraction=True)  # each with .0
+        if mark not in found and sample.fits(long_ids):
+            found[mark] = long_ids
+    return {"": found["."]} if len(found) > 1 and not sample.holds("[.,]") else found
 
 
 def _decimal_mark(columns: Sequence[tuple[Sample, dict[str, Numbers]]], delimiter: str) -> str:
@@ -249,4 +258,9 @@ def _other(sample: Sample, hints: Hints) -> Reading:
     booleans = Parsed(pa.bool_(), hints.missing, parse_booleans)
     if sample.fits(booleans):
         return booleans
+    leniently = (Numbers(pa.float64(), hints.missing, mark, asked=True) for mark in ".,")
+    may_be_numbers = matches(sample.first_values(hints.missing), _NUMBER_LIKE)
+    if may_be_numbers and any(map(sample.fits, leniently)) and sample.holds(DECORATED):
+        fix = f"Pass types={{{sample.name!r}: float}} if it is, or str to keep the text."
+        raise sample.doubt(DECORATED, f"may be a number, like the others. {fix}")
     return date_reading(sample, hints) or AsText(hints.nulls or ())

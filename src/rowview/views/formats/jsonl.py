@@ -17,7 +17,7 @@ from rowview.errors import DataError, SchemaError
 from rowview.schema import Batch
 from rowview.schema.arrow_types import SparseType, storage_type
 from rowview.schema.types import TEXT, is_time
-from rowview.views.formats.cells import Cells, Reading
+from rowview.views.formats.cells import EXACT, Cells, Reading, is_rounded
 from rowview.views.formats.files import Files
 from rowview.views.formats.inference import Hints, Sample, arrow_types, convert, date_reading
 from rowview.views.formats.text import Block, first_failure, line_blocks, sample
@@ -25,8 +25,6 @@ from rowview.views.frames import to_polars
 from rowview.views.plan import Plan
 from rowview.views.running import map_batches
 from rowview.views.source import Pending
-
-_EXACT = 2**53  # a float64 holds every integer up to this
 
 
 class JsonLinesFiles(Files):
@@ -85,13 +83,10 @@ class JsonLinesFiles(Files):
         table = _read(block, self._parsed, "error")
         for name in table.column_names:
             if name not in self._asked and _may_round(table[name]):
-                for row, record in enumerate(_objects(block)):
-                    if _is_rounded(record.get(name), table[name][row].as_py()):
-                        raise block.error(
-                            row,
-                            f"{name!r} holds an integer that a float would round, and floats too. "
-                            "Name its type in types=.",
-                        )
+                for row, record in enumerate(_objects(block, _Number)):
+                    if _has_rounded(record.get(name), table[name][row].as_py()):
+                        fault = f"{name!r} holds a whole number that a float would round."
+                        raise block.error(row, f"{fault} Pass types= if it may be rounded.")
         return table
 
     def file_schema(self, path: Path) -> pa.Schema:
@@ -134,7 +129,7 @@ def _read(block: Block, schema: pa.Schema, new_keys: str) -> pa.Table:
     def attempt(rows: slice) -> pa.Table:
         bounds = block.bounds[rows]
         if (block.data[bounds[:, 0]] != ord("{")).any():
-            raise ValueError("it is not an object")
+            raise ValueError("the line does not start with {")
         data = block.data[bounds[0, 0] : bounds[-1, 1]]
         table = pyarrow.json.read_json(
             pa.BufferReader(pa.py_buffer(data)),
@@ -161,13 +156,20 @@ def _read(block: Block, schema: pa.Schema, new_keys: str) -> pa.Table:
         raise block.error(row, f"{cause} is not in the first rows. Name its type in types=.")
     if "changed from" in cause or "convert" in cause:
         fix = "A column has one type: mend the value, or name a wider type in types=."
+    elif re.search(rb"[:,[] *-?(NaN|Infinity)", block.data[slice(*block.bounds[row])].tobytes()):
+        fix = "JSON has no NaN or Infinity: write null instead."
     else:
         fix = "JSON Lines has one whole object on each line."
     raise block.error(row, f"{cause}. {fix}")
 
 
-def _objects(block: Block) -> list[dict[str, Any]]:
-    return [json.loads(block.data[start:end].tobytes()) for start, end in block.bounds]
+class _Number(str):
+    """A JSON number as it was written."""
+
+
+def _objects(block: Block, number: type[_Number] | None = None) -> list[dict[str, Any]]:
+    lines = (block.data[start:end].tobytes() for start, end in block.bounds)
+    return [json.loads(line, parse_int=number, parse_float=number) for line in lines]
 
 
 def _leaves(array: pa.Array | pa.ChunkedArray) -> Iterator[pa.Array | pa.ChunkedArray]:
@@ -188,15 +190,15 @@ def _leaf_types(type: pa.DataType) -> list[pa.DataType]:
 
 def _may_round(array: pa.ChunkedArray) -> bool:
     floats = (leaf for leaf in _leaves(array) if leaf.type == pa.float64())
-    return any((pc.max(pc.abs(leaf)).as_py() or 0) >= _EXACT for leaf in floats)
+    return any((pc.max(pc.abs(leaf)).as_py() or 0) >= EXACT for leaf in floats)
 
 
-def _is_rounded(written: Any, read: Any) -> bool:
+def _has_rounded(written: Any, read: Any) -> bool:
     if isinstance(written, dict):
-        return any(_is_rounded(value, read[key]) for key, value in written.items())
+        return any(_has_rounded(value, read[key]) for key, value in written.items())
     if isinstance(written, list):
-        return any(map(_is_rounded, written, read))
-    return isinstance(written, int) and written != read
+        return any(map(_has_rounded, written, read))
+    return isinstance(written, _Number) and isinstance(read, float) and is_rounded(written)
 
 
 def _rows_as_json(batch: Batch) -> bytes:
