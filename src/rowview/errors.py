@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from numbers import Integral
 from types import ModuleType
 
 
@@ -57,6 +58,13 @@ def column_not_found(name: object, known: Iterable[str]) -> ColumnNotFoundError:
     else:
         hint = f"The columns are {names[:8]}" + (f" and {len(names) - 8} more." * (len(names) > 8))
     return ColumnNotFoundError(f"There is no column {name!r}. {hint}")
+
+
+def require_count(name: str, value: object, low: int = 0) -> int:
+    """An argument that must be a whole number, and at least `low`."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < low:
+        raise ParameterError(f"{name} must be an integer of at least {low}, not {value!r}.")
+    return int(value)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

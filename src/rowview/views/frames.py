@@ -1,13 +1,17 @@
 """Sources over data that Python already holds."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from rowview.schema.arrow_types import read_schema
-from rowview.views.plan import PARTITION_BYTES, Partition
+from rowview.compute.kernels import Array
+from rowview.schema import Batch
+from rowview.schema.arrow_types import read_schema, storage_type
+from rowview.views.plan import BATCH_BYTES, PARTITION_BYTES, Partition, Task, runs
+from rowview.views.running import collect
 from rowview.views.source import Source, cuts
 
 
@@ -16,6 +20,7 @@ class Table(Source):
 
     def __init__(self, table: pa.Table) -> None:
         self.table, self.schema = table, read_schema(table.schema)
+        self._wholes: dict[str, pa.Array] = {}
 
     def partitions(self) -> Sequence[Partition]:
         return self._partitions
@@ -32,6 +37,37 @@ class Table(Source):
         pieces = rows.to_batches()
         # A frame that was built by appending may be thousands of tiny chunks.
         return iter(rows.combine_chunks().to_batches() if len(pieces) > 16 else pieces)
+
+    def addressable(self) -> int:
+        return int(self.table.num_rows)
+
+    def source_bytes(self) -> int:
+        return int(self.table.nbytes)
+
+    def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
+        if partition.place is None:
+            yield from super().tasks(partition, columns, max_rows)
+            return
+        whole = {name: self._whole(name) for name in columns}
+        size = sum(array.nbytes for array in whole.values())
+        limit = min(max_rows, BATCH_BYTES * self.table.num_rows // (size + 1) + 1)
+        for run in runs(len(partition.place), limit):
+            yield partial(self._take, whole, partition.place[run.start : run.stop])
+
+    def _whole(self, name: str) -> pa.Array:
+        """A column as one array in our own layout, which most columns already are."""
+        if name not in self._wholes:
+            column = self.table[name]
+            if column.num_chunks == 1 and column.type == storage_type(self.schema[name].type):
+                self._wholes[name] = column.chunk(0)
+            else:
+                self._wholes[name] = collect(self, [name]).arrow(name)
+        return self._wholes[name]
+
+    def _take(self, whole: Mapping[str, pa.Array], positions: Array) -> Batch:
+        rows = pa.array(positions)
+        taken = {name: array.take(rows) for name, array in whole.items()}
+        return Batch(self.schema, taken, positions.astype(np.uint64))
 
     def __str__(self) -> str:
         return f"a table of {self.table.num_rows:,} rows"

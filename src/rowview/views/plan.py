@@ -3,6 +3,11 @@
 A batch is streamed as a *task*, a function that returns it. A source does the work that must be
 sequential while it yields tasks, and each node above wraps the task in its own work. So one thread
 pool at the top runs a whole pipeline in parallel, even over a file that cannot seek.
+
+A plan that can fetch any rows cheaply says so with `addressable()`, and its `tasks` then also take
+a partition whose `place` is an int64 array of positions. That is all that a shuffle needs to give
+one uniform permutation of it, with no window, and the nodes above pass such a partition down like
+any other. To write such a plan, subclass `RandomAccess` and give it `addressable` and `take`.
 """
 
 from abc import ABC, abstractmethod
@@ -11,7 +16,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from rowview.compute.kernels import Array
 from rowview.schema import Batch, Schema
+from rowview.schema.types import width
 
 Task: TypeAlias = Callable[[], Batch]
 
@@ -20,6 +29,9 @@ BATCH_BYTES = 2 << 20
 
 PARTITION_BYTES = 8 << 20
 """What a source that is free to choose puts in a partition."""
+
+PARTITION_ROWS = 1 << 16
+"""The positions in a partition of an addressable plan."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +69,48 @@ class Plan(ABC):
     def __str__(self) -> str:
         """One line for `explain`."""
 
+    def addressable(self) -> int | None:
+        """How many positions, from 0, `tasks` can fetch in any order. None if it cannot.
+
+        Above a filter, some positions give no row.
+        """
+        return None
+
+    def source_bytes(self) -> int:
+        """Roughly what the data under this plan weighs, as far as is known without reading it."""
+        return sum(source.source_bytes() for source in self.inputs)
+
+    def identity(self) -> object:
+        """Plain values that change whenever the rows that this node makes of its inputs would."""
+        return str(self)
+
     def walk(self, depth: int = 0) -> Iterator[tuple[int, "Plan"]]:
         """This node and every node below it, each with its depth."""
         yield depth, self
         for source in self.inputs:
             yield from source.walk(depth + 1)
+
+
+class RandomAccess(Plan):
+    """A plan that makes its rows from their positions, in any order and at the same cost."""
+
+    @abstractmethod
+    def addressable(self) -> int:
+        """The number of rows."""
+
+    @abstractmethod
+    def take(self, positions: Array, columns: Sequence[str]) -> Batch:
+        """The rows at these int64 positions, holding exactly `columns`. Any thread may call it."""
+
+    def partitions(self) -> Sequence[Partition]:
+        return [Partition(run, len(run)) for run in runs(self.addressable(), PARTITION_ROWS)]
+
+    def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
+        place = partition.place
+        positions = np.arange(place.start, place.stop) if isinstance(place, range) else place
+        limit = min(max_rows, 2 * BATCH_BYTES // row_width(self.schema.select(columns)) + 1)
+        for run in runs(len(positions), limit):
+            yield partial(self.take, positions[run.start : run.stop], columns)
 
 
 class Batchwise(Plan):
@@ -79,6 +128,9 @@ class Batchwise(Plan):
     def partitions(self) -> Sequence[Partition]:
         partitions = self.source.partitions()
         return partitions if self.keeps_every_row else [replace(p, rows=None) for p in partitions]
+
+    def addressable(self) -> int | None:
+        return self.source.addressable()
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
         needed, function = self.bind(columns)
@@ -99,3 +151,14 @@ def row_count(partitions: Sequence[Partition]) -> int | None:
     """The rows in all, if every partition knows its own."""
     known = [partition.rows for partition in partitions if partition.rows is not None]
     return sum(known) if len(known) == len(partitions) else None
+
+
+def runs(count: int, size: int) -> list[range]:
+    """`range(count)` in pieces of `size`, but for the last."""
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def row_width(schema: Schema) -> int:
+    """A guess at the bytes in a row, from its types alone."""
+    slots = (64 if getattr(c.type, "sparse", False) else width(c.type) or 64 for c in schema)
+    return 8 + sum(8 if count == 1 else 4 * count for count in slots)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import TypeVar
 
 from rowview.compute.progress import Progress
@@ -112,3 +113,10 @@ def rebatch(batches: Iterable[Batch], size: int) -> Generator[Batch, None, None]
                 pieces, room = [], size
     if pieces:
         yield Batch.concat(pieces)
+
+
+def counted(plan: Plan, partition: Partition) -> Partition:
+    """A partition that knows its rows. Counting them computes only what filters need."""
+    if partition.rows is not None:
+        return partition
+    return replace(partition, rows=sum(map_batches(plan, [], len, partitions=[partition])))

@@ -1,5 +1,6 @@
 """Keeping batches for later: in memory within the budget, and on disk past it."""
 
+import mmap
 import os
 import tempfile
 import threading
@@ -17,8 +18,8 @@ from rowview.schema import Batch, Schema
 from rowview.views.plan import Partition, Plan, Task, ready
 from rowview.views.running import map_batches
 
-_open_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
-_budget_lock = threading.Lock()
+_ALL = slice(None)
+_budget_lock = threading.RLock()  # the garbage collector may give bytes back while it is held
 
 
 @dataclass(frozen=True)
@@ -38,37 +39,35 @@ class Kept:
 
 
 class Store:
-    """Holds batches for as long as it lives. Any thread may put and get.
+    """Holds batches for as long as their receipts live. Any thread may put and get.
 
-    All stores share `settings().memory`. What does not fit goes to a temporary file that has no
-    name, so that not even a killed process leaves it behind.
+    All stores share `settings().memory`. What does not fit, and with `on_disk` everything, goes to
+    a temporary file that has no name, so that not even a killed process leaves it behind.
     """
 
-    def __init__(self) -> None:
-        self.bytes_in_memory = 0
+    bytes_in_memory = 0
+    """In all stores together."""
+
+    def __init__(self, *, on_disk: bool = False) -> None:
+        self.on_disk = on_disk
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
-        with _budget_lock:
-            _open_stores.add(self)
 
     def put(self, batch: Batch) -> Kept:
-        columns = {name: self._keep(batch.arrow(name)) for name in batch.columns}
-        return Kept(batch.schema, columns, self._keep(pa.array(batch.row_ids)), len(batch))
+        arrays = [pa.array(batch.row_ids), *map(batch.arrow, batch.columns)]
+        size = sum(array.nbytes for array in arrays)
+        fits = not self.on_disk and _reserve(size)
+        row_ids, *columns = map(_compact if fits else self._spill, arrays)
+        held = dict(zip(batch.columns, columns, strict=True))
+        kept = Kept(batch.schema, held, row_ids, len(batch))
+        if fits:
+            weakref.finalize(kept, _reserve, -size)
+        return kept
 
-    def get(self, kept: Kept, columns: Iterable[str] | None = None) -> Batch:
+    def get(self, kept: Kept, columns: Iterable[str] | None = None, rows: slice = _ALL) -> Batch:
         names = kept.columns if columns is None else columns
-        arrays = {name: self._fetch(kept.columns[name]) for name in names}
-        return Batch(kept.schema, arrays, self._fetch(kept.row_ids).to_numpy())
-
-    def _keep(self, array: pa.Array) -> pa.Array | _OnDisk:
-        size = array.nbytes
-        with _budget_lock:
-            fits = size + sum(store.bytes_in_memory for store in _open_stores) <= settings().memory
-            self.bytes_in_memory += size * fits
-        if not fits:
-            return self._spill(array)
-        # A slice would keep all of its parent alive.
-        return pa.concat_arrays([array]) if array.get_total_buffer_size() > 2 * size + 64 else array
+        arrays = {name: self._fetch(kept.columns[name], rows) for name in names}
+        return Batch(kept.schema, arrays, self._fetch(kept.row_ids, rows).to_numpy())
 
     def _spill(self, array: pa.Array) -> _OnDisk:
         data = serialize(pa.table([array], [""]))
@@ -81,14 +80,31 @@ class Store:
             self._file.flush()
         return _OnDisk(start, len(data))
 
-    def _fetch(self, kept: pa.Array | _OnDisk) -> pa.Array:
+    def _fetch(self, kept: pa.Array | _OnDisk, rows: slice) -> pa.Array:
         if not isinstance(kept, _OnDisk):
-            return kept
+            return kept[rows]
         assert self._file is not None
-        with self._lock:
-            self._file.seek(kept.start)
-            data = self._file.read(kept.size)
-        return only_chunk(pa.ipc.open_stream(data).read_all()[0])
+        # Mapped, so that only the wanted rows are read; then copied, so that the map is let go.
+        skip = kept.start % mmap.ALLOCATIONGRANULARITY
+        mapped = mmap.mmap(
+            self._file.fileno(), skip + kept.size, access=mmap.ACCESS_READ, offset=kept.start - skip
+        )
+        column = pa.ipc.open_stream(pa.py_buffer(mapped)[skip:]).read_all()[0]
+        return pa.concat_arrays([only_chunk(column)[rows]])
+
+
+def _reserve(size: int) -> bool:
+    """Take bytes from the budget if it has them, or give some back."""
+    with _budget_lock:
+        fits = size <= 0 or Store.bytes_in_memory + size <= settings().memory
+        Store.bytes_in_memory += size * fits
+    return fits
+
+
+def _compact(array: pa.Array) -> pa.Array:
+    """The array, or a copy if it is a slice that would keep a much larger parent alive."""
+    is_slice = array.get_total_buffer_size() > 2 * array.nbytes + 64
+    return pa.concat_arrays([array]) if is_slice else array
 
 
 class Stored(Plan):

@@ -1,6 +1,7 @@
 """The view: a plan, with the methods that people call."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import chain
 from numbers import Integral
 from typing import Any
@@ -15,13 +16,18 @@ from rowview.errors import ParameterError
 from rowview.schema import Schema
 from rowview.schema.schema import as_names
 from rowview.views import exports, formats
+from rowview.views.batches import Batches, Format
+from rowview.views.cache import Cached
+from rowview.views.chunks import Chunks, Unit
 from rowview.views.cursor import Cursor
 from rowview.views.expressions import with_expressions
 from rowview.views.frames import to_polars
 from rowview.views.join import How, Joined
+from rowview.views.passes import Pass, State, shard
 from rowview.views.plan import Plan, row_count
 from rowview.views.relational import Concatenated, Filtered, Head, Projected, unused_name
 from rowview.views.running import map_batches, stream
+from rowview.views.shuffle import shuffled
 from rowview.views.split import split
 
 Names = str | Iterable[str]
@@ -115,6 +121,33 @@ class View:
         train_part, test_part = split(self.plan, test, seed, classes, groups, time, at)
         return View(train_part), View(test_part)
 
+    def shuffle(
+        self, seed: int = 0, window: int | None = None, *, unit: Unit = "rows", epoch: int = 0
+    ) -> "View":
+        """The same rows in an order that depends only on these arguments and on the data's layout.
+
+        Data in memory, and data that fits the window, gets a uniform permutation. Anything larger
+        is read in chunks: each window draws its chunks from all over the data, and mixes its rows.
+
+        Args:
+            window: How much is held and mixed at once. By default, about 256 MB.
+            unit: What `window` counts: "rows", "chunks", or "samples", where a row counts as the
+                length of its longest sequence.
+            epoch: The number of the pass. Each has an order of its own.
+        """
+        return View(shuffled(self._chunks, seed, epoch, window, unit))
+
+    def shard(self, rank: int, world_size: int) -> "View":
+        """One of `world_size` runs of rows, which differ in length by one at most."""
+        return View(shard(self.plan, rank, world_size))
+
+    def cache(self) -> "View":
+        """The same rows, with each column kept once it has been computed.
+
+        What does not fit in `using(memory=)` goes to a temporary file, which goes with the view.
+        """
+        return self if isinstance(self.plan, Cached) else View(Cached(self.plan))
+
     def count(self) -> int:
         """The number of rows."""
         known = row_count(self.plan.partitions())
@@ -133,6 +166,25 @@ class View:
         """Each row as a tuple of Python values."""
         batches = exports.record_batches(self._narrowed(columns), None)
         return chain.from_iterable(to_polars(batch).iter_rows() for batch in batches)
+
+    def batches(
+        self,
+        size: int,
+        columns: Names | None = None,
+        *,
+        format: Format = "arrow",
+        seed: int | None = None,
+        state: State | None = None,
+    ) -> Batches:
+        """Batches of exactly `size` rows, but for the last.
+
+        Args:
+            format: "arrow" gives record batches and "polars" frames. "numpy" and "torch" give dicts
+                of arrays shaped (rows, *shape), in which a sparse column is a CSR matrix.
+            seed: Shuffle the rows first, as `shuffle(seed)` does.
+            state: Go on from where the `state()` of an earlier iterator or cursor was taken.
+        """
+        return Batches(self._pass(columns, seed, state), size, format)
 
     def to_arrow(self) -> pa.Table:
         return exports.to_table(self.plan)
@@ -166,6 +218,15 @@ class View:
 
     def _names(self, *columns: Names) -> list[str]:
         return [self.schema[name].name for names in columns for name in as_names(names)]
+
+    @cached_property
+    def _chunks(self) -> Chunks:
+        """Shared by this view's shuffles, so that nothing is counted or spilled twice."""
+        return Chunks(self.plan)
+
+    def _pass(self, columns: Names | None, seed: int | None, state: State | None) -> Pass:
+        plan = self.plan if seed is None else self.shuffle(seed).plan
+        return Pass(plan, self.schema.names if columns is None else self._names(columns), state)
 
     def _narrowed(self, columns: Names | None) -> Plan:
         return self.plan if columns is None else self.select(columns).plan

@@ -1,0 +1,140 @@
+"""Batches of an exact size, in other libraries' containers.
+
+Rows are converted in blocks of many batches, so that each batch costs only a slice a column.
+"""
+
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+import numpy as np
+import scipy.sparse as sp
+
+from rowview.compute.kernels import frozen
+from rowview.errors import DataError, ParameterError, SchemaError, import_extra, require_count
+from rowview.schema import Batch, Key, Schema, Sparse, Vector
+from rowview.schema.matrices import to_csr, to_numpy
+from rowview.schema.types import is_numeric
+from rowview.views.frames import to_polars
+from rowview.views.passes import Pass
+
+Format: TypeAlias = Literal["arrow", "numpy", "polars", "torch"]
+_Cutter: TypeAlias = Callable[[Batch, int], Iterator[Any]]
+
+
+class Batches:
+    """An iterator over one pass, which can say where it is."""
+
+    def __init__(self, rows: Pass, size: int, format: Format) -> None:
+        size, cut = require_count("size", size, 1), _cutter(format, rows.schema)
+        self._pass, self._position = rows, rows.start
+        self._batches = _cut(rows, size, cut)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        self._position, batch = next(self._batches)
+        return batch
+
+    def state(self) -> dict[str, Any]:
+        """A few JSON values, from which `batches(state=)` goes on with the next batch."""
+        return self._pass.state(self._position)
+
+    def close(self) -> None:
+        """Stop reading ahead."""
+        self._batches.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _cut(rows: Pass, size: int, cut: _Cutter) -> Generator[tuple[int, Any], None, None]:
+    """Each batch, after the count of rows up to its end."""
+    start = rows.start
+    with closing(rows.batches()) as batches:
+        for block in _blocks(batches, size):
+            stop = start + len(block)
+            yield from zip([*range(start + size, stop, size), stop], cut(block, size), strict=True)
+            start = stop
+
+
+def _blocks(batches: Iterator[Batch], size: int) -> Iterator[Batch]:
+    """The same rows in multiples of `size`, but for the last. Only rows at the seams are copied."""
+    seam: list[Batch] = []
+    room = 0
+    for batch in batches:
+        start = min(room, len(batch))
+        if room:
+            seam.append(batch.slice(0, start))
+            if room := room - start:
+                continue
+            yield Batch.concat(seam)
+        stop = len(batch) - (len(batch) - start) % size
+        if stop > start:
+            yield batch.slice(start, stop)
+        seam = [batch.slice(stop, len(batch))] if stop < len(batch) else []
+        room = (stop - len(batch)) % size
+    if seam:
+        yield Batch.concat(seam)
+
+
+def _cutter(format: Format, schema: Schema) -> _Cutter:
+    if format not in get_args(Format):
+        raise ParameterError(f"format must be one of {get_args(Format)}, not {format!r}.")
+    if format != "torch":
+        return {"arrow": _record_batches, "polars": _frames, "numpy": _arrays}[format]
+    for column in schema:
+        type = column.type
+        has_keys = isinstance(type.item if isinstance(type, Vector) else type, Key)
+        if not (is_numeric(type) or (has_keys and not getattr(type, "is_variable", False))):
+            raise SchemaError(
+                f"A tensor holds numbers, keys and fixed vectors of them, not {column}. "
+                "Encode that column, or name the others in columns=."
+            )
+    return partial(_tensors, import_extra("torch", "neural"))
+
+
+def _record_batches(block: Batch, size: int) -> Iterator[Any]:
+    whole = block.to_arrow()
+    return (whole.slice(start, size) for start in range(0, len(block), size))
+
+
+def _frames(block: Batch, size: int) -> Iterator[Any]:
+    whole = to_polars(block.to_arrow())
+    return (whole.slice(start, size) for start in range(0, len(block), size))
+
+
+def _arrays(block: Batch, size: int) -> Iterator[dict[str, Any]]:
+    whole = [(name, _matrix(block, name)) for name in block.columns]
+    for start in range(0, len(block), size):
+        rows = slice(start, start + size)
+        yield {name: values[rows] for name, values in whole}
+
+
+def _matrix(block: Batch, name: str) -> Any:
+    if getattr(block.schema[name].type, "sparse", False):
+        return to_csr(block.get(name, Sparse))
+    return frozen(to_numpy(block, name))  # it may be the source's own memory, or a cache's
+
+
+def _tensors(torch: Any, block: Batch, size: int) -> Iterator[dict[str, Any]]:
+    for arrays in _arrays(block, size):
+        yield {name: _tensor(torch, name, values) for name, values in arrays.items()}
+
+
+def _tensor(torch: Any, name: str, values: Any) -> Any:
+    """A tensor with memory of its own, as torch cannot make one read-only."""
+    if isinstance(values, np.ndarray):
+        if values.dtype == object:
+            raise DataError(f"{name!r} has nulls, and integers too large for floats. Fill them.")
+        return torch.from_numpy(values.copy())
+    rows = sp.csr_array(values).sorted_indices()
+    parts = map(torch.from_numpy, (rows.indptr, rows.indices, rows.data))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # "in beta state"
+        return torch.sparse_csr_tensor(*parts, rows.shape, check_invariants=False)
