@@ -55,6 +55,7 @@ def test_tallies_merge_in_any_grouping_and_across_processes():
         return found.rows, names.to_pylist(), found.measure(0).tolist(), found.measure(1).tolist()
 
     left, right = tally(texts[:5]), tally(texts[20:21])
+    left.dictionary.rest()
     left.merge(tally(texts[5:20]))
     right.merge(tally(texts[21:]))
     left.merge(right)

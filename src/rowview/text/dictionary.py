@@ -45,6 +45,8 @@ class Grams:
     def number(self, keys: Array, numbers: Array, add: bool) -> None:
         """Fill `numbers`. A key not seen before gets the next number if `add`, and -1 if not."""
         done = 0
+        if not len(self._table):
+            self._make_room()
         while True:
             done, self._count = kernels.number_grams(
                 keys, numbers, done, self._table, self._known, self._count, add
@@ -53,10 +55,16 @@ class Grams:
                 return
             self._make_room()
 
+    def rest(self) -> None:
+        """Free the table, until a key is next numbered."""
+        self._table = np.zeros(0, np.uint32)
+
     def _make_room(self) -> None:
         if self._count == len(self._known):
+            self.rest()
             self._known = _lengthened(self._known, 2 * self._count)
-            self._table = np.zeros(4 * self._count, np.uint32)
+        if not len(self._table):
+            self._table = np.zeros(2 * len(self._known), np.uint32)
             kernels.fill_table(self.keys, self._table)
 
 
@@ -113,7 +121,7 @@ class Dictionary:
     def empty(cls, longest: int, tokens: int = 0) -> Self:
         """One that adds whatever it is asked to number, with room for a text of this size."""
         longer = [Grams(tokens // 2) for _ in range(1, longest)]
-        return cls(Words(tokens // 8), longer, growing=True)
+        return cls(Words(tokens // 16), longer, growing=True)
 
     @classmethod
     def of(cls, words: pa.Array, grams: Sequence[Array], growing: bool = False) -> Self:
@@ -142,6 +150,11 @@ class Dictionary:
 
     def number_grams(self, length: int, keys: Array, numbers: Array) -> None:
         self.levels[length - 1].number(keys, numbers, self.growing)
+
+    def rest(self) -> None:
+        """Free the largest tables, for as long as grams are only read by their numbers."""
+        for level in self.levels[1:]:
+            level.rest()
 
     def absorb(self, other: "Dictionary") -> list[Array]:
         """Add another's grams. Returns, for each length, their numbers here."""

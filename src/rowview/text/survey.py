@@ -48,6 +48,7 @@ class Survey:
             for tally, counts in pieces:
                 self._hold(counts, total.merge(tally))
                 del tally, counts  # or they would be held while the next batch is awaited
+        total.dictionary.rest()
         self._bases = total.dictionary.bases
         return total
 

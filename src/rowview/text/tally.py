@@ -37,6 +37,7 @@ class Tally:
         """The tally of some rows, and their counts by its indices."""
         tally = cls(counter.longest, occurrences, len(tokens.spans))
         counts = counter.count(tokens, tally.dictionary)
+        tally.dictionary.rest()
         sums = np.zeros((1 + occurrences, counts.size), np.int32)
         for measure, amounts in zip(sums, [ONES, counts.values], strict=False):
             add_at(measure, counts.indices, amounts)
