@@ -8,7 +8,7 @@ import pytest
 from llvmlite import binding
 
 from rowview.compute import lanes
-from rowview.compute.lanes import load, maximum, prefetch, rsqrt, splat, store, total
+from rowview.compute.lanes import any_above, load, maximum, prefetch, rsqrt, splat, store, total
 
 
 def every_operation(width):
@@ -30,6 +30,13 @@ def test_lanes_equal_numpy(width):
     assert every_operation(width)(x, y, out) == pytest.approx(a.sum())
     np.testing.assert_allclose(out[:width], np.maximum(a * b - a, a / b) / np.sqrt(b), rtol=2**-11)
     assert not out[width:].any()
+
+
+def test_any_above_looks_at_every_lane():
+    run = numba.njit(lambda x, bar: any_above(load(x, 0, 64), splat(bar, 64)))
+    for x in np.eye(64, dtype=np.float32):
+        assert run(x, 0.5)
+        assert not run(x, 1.0)
 
 
 def test_lanes_compile_for_arm(monkeypatch):

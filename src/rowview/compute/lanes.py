@@ -99,6 +99,17 @@ def total(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def any_above(_: Any, left: Any, right: Any) -> Any:
+    """Whether any lane of `left` is greater than the same lane of `right`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(left.width))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(left, left), emit
+
+
+@intrinsic
 def maximum(_: Any, left: Any, right: Any) -> Any:
     """The greater of each pair of lanes; `right` where either is NaN."""
 
