@@ -3,6 +3,17 @@
 from . import errors as errors
 from . import metrics as metrics
 from . import testing as testing
+from .columns.bin import Bin as Bin
+from .columns.cast import Cast as Cast
+from .columns.concat import Concat as Concat
+from .columns.impute import Impute as Impute
+from .columns.keys import FromKey as FromKey
+from .columns.keys import Hash as Hash
+from .columns.keys import ToKey as ToKey
+from .columns.lookup import Lookup as Lookup
+from .columns.map import Map as Map
+from .columns.one_hot import OneHot as OneHot
+from .columns.scale import Scale as Scale
 from .compute.settings import using as using
 from .schema import Batch as Batch
 from .schema import Column as Column

@@ -9,12 +9,13 @@ import numpy as np
 
 from rowview.compute.kernels import Array
 from rowview.errors import DataError, SchemaError
-from rowview.metrics.areas import Tally, areas, tally
+from rowview.metrics.areas import areas, tally
 from rowview.metrics.classes import Scored, surprise
 from rowview.metrics.report import Report, require_weight
 from rowview.schema import Batch
 from rowview.views.opening import view
 from rowview.views.running import map_batches
+from rowview.views.sorting import Sorter
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -62,7 +63,7 @@ def binary(
         threshold = 0.5 if scored.is_probability else 0
     summarize = partial(_summarize, scored, None if decided else threshold)
 
-    sums, tallies = np.zeros(7), Tally()
+    sums, tallies = np.zeros(7), Sorter()
     for part, counts in map_batches(
         rows.plan, scored.columns + ["prediction"] * decided, summarize, title="Measuring"
     ):
@@ -95,7 +96,7 @@ def _summarize(scored: Scored, threshold: float | None, everything: Batch) -> tu
     confusion = np.bincount(2 * truth + guess, weights, 4)
     loss = (weights * surprise(np.where(truth, scores, 1 - scores))).sum()
     sums = np.array([*confusion, loss, len(batch), len(everything) - len(batch)])
-    return sums, tally(np.column_stack([scores, weights * truth, weights * (1 - truth)]))
+    return sums, tally(scores, truth, weights)
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -1,6 +1,7 @@
 """Arrow arrays as buffers and back, without a copy wherever the layouts agree."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,18 @@ def to_arrow(buffers: Buffers, type: Type) -> pa.Array:
                 count = math.prod(values.shape[:axis])
                 array = pa.Array.from_buffers(lists, count, [None], children=[array])
             return array
+
+
+def with_items(array: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Scalars, or dense vectors of the same shape, whose items are `function` of the old ones."""
+    if isinstance(array, pa.LargeListArray):
+        items = with_items(array.flatten(), function)
+        return pa.LargeListArray.from_arrays(_offsets(array), items, mask=array.is_null())
+    if isinstance(array, pa.FixedSizeListArray):
+        size = array.type.list_size
+        items = with_items(array.values.slice(array.offset * size, len(array) * size), function)
+        return pa.FixedSizeListArray.from_arrays(items, size, mask=array.is_null())
+    return function(array)
 
 
 def _valid(array: pa.Array) -> Array | None:

@@ -115,7 +115,7 @@ class KeyIndex:
         if isinstance(column, Text):
             return hash_values(column), column, column.valid
         assert isinstance(column, Dense)
-        values, valid = column.values.ravel(), _present(column)
+        values, valid = column.values.ravel(), present(column)
         if self._dtype is None:  # only a column of nulls can stand for text without being text
             return np.zeros(len(values), np.uint64), _NO_TEXT, np.zeros(len(values), bool)
         with np.errstate(invalid="ignore"):
@@ -161,8 +161,9 @@ def _bits(values: Array) -> Array:
     return np.ascontiguousarray(values).view(np.uint64)
 
 
-def _present(column: Dense) -> Array | None:
-    if column.values.dtype.kind in "fmM":
+def present(column: Dense | Text) -> Array | None:
+    """Which values are neither null nor NaN, flat; None if nothing can be."""
+    if isinstance(column, Dense) and column.values.dtype.kind in "fmM":
         return ~np.isnan(column.values.ravel())
     return None if column.valid is None else column.valid.ravel()
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from rowview.compute.kernels import Array
 from rowview.errors import SchemaError
@@ -86,6 +87,20 @@ def as_sparse(buffers: Buffers) -> Sparse:
     stored = values != 0
     slots = np.nonzero(stored)[1].astype(np.int32)
     return Sparse(offsets_of(stored.sum(axis=1)), slots, values[stored], values.shape[1])
+
+
+def side_by_side(parts: Sequence[Sparse], dtype: DTypeLike) -> Sparse:
+    """Each row of every part, joined into one row."""
+    offsets = np.sum([part.offsets for part in parts], axis=0)
+    indices, values = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], dtype)
+    next_free, size = offsets[:-1].copy(), 0
+    for part in parts:
+        lengths = np.diff(part.offsets)
+        places = np.repeat(next_free - part.offsets[:-1], lengths) + np.arange(len(part.values))
+        indices[places], values[places] = part.indices + size, part.values
+        next_free += lengths
+        size += part.size
+    return Sparse(offsets, indices, values, size)
 
 
 def feature_names(column: Column) -> list[str]:

@@ -35,6 +35,7 @@ class Encoder:
         self.parts: list[Any] = []
         self._base = base
         self._custom: dict[str, object] = {}
+        self._frames: dict[int, tuple[pl.DataFrame, int]] = {}
 
     def encode(self, value: Any) -> Any:
         match value:
@@ -64,7 +65,9 @@ class Encoder:
             case pa.Array():
                 return {"arrow": self._part(serialize(pa.table([value], [""])))}
             case pl.DataFrame():
-                return {"frame": self._part(serialize(value.to_arrow()))}
+                if id(value) not in self._frames:  # one may be both a parameter and an attribute
+                    self._frames[id(value)] = value, self._part(serialize(value.to_arrow()))
+                return {"frame": self._frames[id(value)][1]}
             case KeyIndex():
                 return {"keys": self.encode(value.values)}
             case pa.DataType():
@@ -91,7 +94,7 @@ class Encoder:
         public = _public_name(type(step))
         return {
             "class": public or {"custom": self._custom_name(type(step))},
-            "parameters": {k: self.encode(v) for k, v in step.get_params(deep=False).items()},
+            "parameters": {k: self.encode(v) for k, v in step.saved_parameters().items()},
             "fitted": {name: self.encode(value) for name, value in fitted.items()},
             "output": getattr(step, "_sklearn_output_config", {}).get("transform"),
         }

@@ -140,6 +140,10 @@ class Estimator(BaseEstimator, ABC):
         """Write everything to one file, for `rowview.load`."""
         archive.save(self, Estimator, path)
 
+    def saved_parameters(self) -> dict[str, Any]:
+        """The constructor's arguments, as a model file holds them."""
+        return self.get_params(deep=False)
+
     def predictor(
         self,
         outputs: str | Sequence[str] | None = None,

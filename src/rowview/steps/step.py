@@ -170,11 +170,15 @@ class Step(Estimator):
         """The plan for `rows`, whose schema has been checked."""
         adds = self.adds(rows.schema.select(self.inputs_.names))
         if outputs is None:
-            formula = Formula(self.inputs_.names, adds, self.apply)
+            formulas = self.formulas(adds)
         else:
-            formula = recalled(adds, functools.partial(copy.copy, outputs))
+            formulas = [recalled(adds, functools.partial(copy.copy, outputs))]
         reads, added = (", ".join(c.name for c in columns) for columns in (self.inputs_, adds))
-        return View(Computed(rows.plan, [formula], f"{type(self).__name__}: {reads} -> {added}"))
+        return View(Computed(rows.plan, formulas, f"{type(self).__name__}: {reads} -> {added}"))
+
+    def formulas(self, adds: Sequence[Column]) -> list[Formula]:
+        """How the new columns are computed: by default all at once, from all the inputs."""
+        return [Formula(self.inputs_.names, adds, self.apply)]
 
     def restored(self) -> None:
         self._derived = {}

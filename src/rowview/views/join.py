@@ -47,7 +47,7 @@ class Joined(Plan):
         self.brought = {name + suffix * (name in left.schema): name for name in brought}
         added = (right.schema[old].renamed(new) for new, old in self.brought.items())
         self.schema = Schema([*left.schema, *added])
-        self._index = Once(partial(_Index, right, on))
+        self._index = Once(partial(Matches, right, on))
         self._values = {new: Once(partial(_load, right, old)) for new, old in self.brought.items()}
 
     def partitions(self) -> Sequence[Partition]:
@@ -107,7 +107,7 @@ class Joined(Plan):
         return f"{self.how} join on {', '.join(self.on)}"
 
 
-class _Index:
+class Matches:
     """The right side's rows, grouped by the values of the join columns."""
 
     def __init__(self, right: Plan, on: Sequence[str]) -> None:

@@ -1,0 +1,1 @@
+"""Steps that prepare ordinary columns: keys, scaling, filling, joining and casting."""
