@@ -29,8 +29,22 @@ EXPECTED_FAILURES = {
 }
 
 
+WEIGHT_CHECKS = [
+    "check_all_zero_sample_weights_error",
+    "check_sample_weight_equivalence_on_dense_data",
+    "check_sample_weight_equivalence_on_sparse_data",
+    "check_sample_weights_list",
+    "check_sample_weights_not_an_array",
+    "check_sample_weights_not_overwritten",
+    "check_sample_weights_pandas_series",
+    "check_sample_weights_shape",
+]
+
+
 def assert_sklearn_accepts(step, **expected_failures):
     """Run scikit-learn's estimator checks. Each further expected failure comes with its reason."""
+    if not any(hasattr(leaf, "weight") for leaf in step.leaves()):
+        expected_failures |= dict.fromkeys(WEIGHT_CHECKS, "It refuses sample_weight.")
     results = check_estimator(
         step,
         expected_failed_checks=EXPECTED_FAILURES | expected_failures,

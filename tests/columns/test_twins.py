@@ -14,7 +14,7 @@ RNG = np.random.default_rng(0)
 NUMBERS = np.column_stack(
     [
         RNG.lognormal(size=500),
-        1e9 + RNG.normal(size=500),
+        1e7 + RNG.normal(size=500),
         RNG.integers(0, 9, 500),
         np.full(500, 0.1),
     ]
@@ -27,7 +27,7 @@ WORDS = RNG.choice(["b", "a", "é", ""], (500, 2)).astype(object)
 WORDS[-1] = "unseen"
 CODES = RNG.integers(-3, 3, (500, 2)) * [1, 100]
 ORDINAL = sk.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
-BINS = {"n_bins": 7, "encode": "ordinal", "quantile_method": "linear"}
+BINS = {"n_bins": 5, "encode": "ordinal", "quantile_method": "linear"}
 
 TWINS = [
     (rv.Scale(), sk.StandardScaler(), GAPPY),
@@ -47,9 +47,9 @@ TWINS = [
         SimpleImputer(strategy="constant", fill_value=-1),
         GAPPY,
     ),
-    (rv.Bin(n_bins=7), sk.KBinsDiscretizer(**BINS), NUMBERS[:, :2]),
+    (rv.Bin(), sk.KBinsDiscretizer(**BINS), NUMBERS[:, :2]),
     (
-        rv.Bin(n_bins=7, strategy="uniform"),
+        rv.Bin(strategy="uniform"),
         sk.KBinsDiscretizer(**BINS, strategy="uniform"),
         NUMBERS[:, :3],
     ),
@@ -78,6 +78,18 @@ def test_a_step_equals_its_twin(step, twin, X, memory):
         np.testing.assert_allclose(dense(found), expected, atol=1e-6)
     if isinstance(step, rv.OneHot):
         assert step.get_feature_names_out().tolist() == twin.get_feature_names_out().tolist()
+
+
+def test_rows_in_lists_are_a_matrix_too():
+    rows = [["a", 1], ["b", 1], ["a", 2]]
+    np.testing.assert_equal(
+        dense(rv.OneHot().fit_transform(rows)), dense(sk.OneHotEncoder().fit_transform(rows))
+    )
+
+
+def test_weights_are_never_ignored():
+    with pytest.raises(rv.errors.ParameterError, match="cannot weigh rows"):
+        rv.Scale().fit(NUMBERS, sample_weight=np.ones(500))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 
 from rowview.compute.files import PathLike
 from rowview.compute.kernels import Array
-from rowview.errors import ParameterError, RowviewError
+from rowview.errors import ParameterError, RowviewError, SchemaError
 from rowview.schema import Batch, Schema
 from rowview.schema.matrices import feature_names
 from rowview.schema.types import width
@@ -171,8 +171,13 @@ class Estimator(BaseEstimator, ABC):
 
     def view_of(self, X: Any) -> View:
         """`X` as a view. Data without column names is taken for the columns that this reads."""
-        sole = self.inputs_.names if self.is_fitted and len(self.inputs_) == 1 else ()
-        return view(X, self.names_for(X) or sole)
+        names = self.names_for(X)
+        if not self.is_fitted:
+            return view(X, names)
+        fitted = self.inputs_.names
+        if names and self.input_names() is None and len(names) != self.n_features_in_:
+            raise SchemaError(wrong_width(self, len(names), self.n_features_in_))
+        return view(X, names or (fitted if len(fitted) == 1 and fitted != ["features"] else ()))
 
     def names_for(self, X: Any) -> Sequence[str]:
         """What to call the columns of `X`, if it has no names of its own."""
@@ -231,6 +236,10 @@ class Estimator(BaseEstimator, ABC):
         classes: Any = None,
         keep: bool = False,
     ) -> tuple[View, Batch | None]:
+        if sample_weight is not None and not any(hasattr(s, "weight") for s in self.leaves()):
+            raise ParameterError(
+                f"{type(self).__name__} cannot weigh rows. Leave out sample_weight."
+            )
         names = self.names_for(X)
         rows = labelled(view(X, names), y, sample_weight)
         fit = Fit(self.reserved(), validation_view(validation, names), partial, keep, classes)
@@ -252,3 +261,9 @@ class Estimator(BaseEstimator, ABC):
         tags.requires_fit = self.needs_fit
         tags.transformer_tags = TransformerTags(preserves_dtype=[])
         return tags
+
+
+def wrong_width(step: Estimator, given: int | None, fitted: int) -> str:
+    """scikit-learn's own words, which its users and its checks know."""
+    name = type(step).__name__
+    return f"X has {given} features, but {name} is expecting {fitted} features as input."

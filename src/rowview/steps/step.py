@@ -16,7 +16,7 @@ from rowview.schema.arrow_types import storage_type
 from rowview.schema.batch import Values
 from rowview.schema.schema import as_names
 from rowview.schema.types import can_stand_for, describe, is_null, is_number
-from rowview.steps.estimator import Estimator, Fit
+from rowview.steps.estimator import Estimator, Fit, wrong_width
 from rowview.steps.training import SAMPLE_WEIGHT, Training, Y
 from rowview.views.formulas import Computed, Formula, recalled
 from rowview.views.view import View
@@ -213,10 +213,7 @@ class Step(Estimator):
             return given
         fix = "Cast it, or fit again."
         if isinstance(given.type, Vector) and isinstance(fitted.type, Vector) and fitted.type.size:
-            fix = (
-                f"X has {given.type.size} features, but {type(self).__name__} is expecting "
-                f"{fitted.type.size} features as input."
-            )
+            fix = wrong_width(self, given.type.size, fitted.type.size)
         raise SchemaError(
             f"It was fitted on {given.name!r} as {describe(fitted.type)}, "
             f"but here that is {describe(given.type)}. {fix}"

@@ -29,7 +29,7 @@ def to_table(data: Any, names: Sequence[str] = ()) -> pa.Table:
             raise SchemaError(f"The columns {objects} hold Python objects. Cast or drop them.")
         return from_polars(data)
     if is_pandas(data, "DataFrame"):
-        if any(isinstance(name, str) for name in data.columns) or data.dtypes.nunique() != 1:
+        if not _is_bare_frame(data):
             return _table([(str(name), column) for name, column in data.items()])
         data = data.to_numpy()
     if isinstance(data, Mapping) and not sp.issparse(data):  # a DOK matrix is a dict
@@ -74,8 +74,30 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         raise SchemaError(f"Column {name!r} must hold values of one type: {error}") from None
 
 
+def matrix_width(data: Any) -> int | None:
+    """The columns of a dense matrix without names, or of a list of equally long rows."""
+    if isinstance(data, list | tuple):
+        if not all(isinstance(row, list | tuple) for row in data):
+            return None
+        return widths.pop() if len(widths := set(map(len, data))) == 1 else None
+    if not hasattr(data, "__array__") or (
+        hasattr(data, "__arrow_c_stream__") and not _is_bare_frame(data)
+    ):
+        return None
+    return shape[1] if len(shape := np.asarray(data).shape) == 2 else None
+
+
 def is_pandas(data: object, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], kind))
+
+
+def _is_bare_frame(data: Any) -> bool:
+    """True for a pandas frame that only wraps a matrix."""
+    return (
+        is_pandas(data, "DataFrame")
+        and data.dtypes.nunique() == 1
+        and not any(isinstance(name, str) for name in data.columns)
+    )
 
 
 def _table(columns: list[tuple[str, Any]]) -> pa.Table:
@@ -90,10 +112,12 @@ def _table(columns: list[tuple[str, Any]]) -> pa.Table:
 
 
 def _unnamed(data: Any, names: Sequence[str]) -> pa.Table:
+    if isinstance(data, list | tuple) and matrix_width(data) == len(names) > 1:
+        return _table(list(zip(names, map(list, zip(*data, strict=True)), strict=True)))
     data = _arraylike(data)
     is_matrix = getattr(data, "ndim", 1) > 1
     if is_matrix and isinstance(data, np.ndarray) and data.ndim == 2:
-        if len(names) == data.shape[1] and (len(names) > 1 or data.dtype.kind not in "biuf"):
+        if len(names) == data.shape[1]:
             return _table(list(zip(names, data.T, strict=True)))
         if data.dtype.kind in "OSUT":
             return _table([(f"x{i}", column) for i, column in enumerate(data.T)])
