@@ -79,6 +79,24 @@ def test_streaming_never_hands_over_the_whole_matrix(monkeypatch):
     assert model.score(rows) > 0.98
 
 
+def test_each_pass_gets_a_fresh_shuffle_of_rows_sorted_by_label(monkeypatch):
+    label = np.arange(40_000) // 20_000
+    rows = rv.view({"x": np.random.default_rng(0).normal(4 * label), "label": label})
+    seen, partial_fit = [], SGDClassifier.partial_fit
+    monkeypatch.setattr(
+        SGDClassifier,
+        "partial_fit",
+        lambda self, X, y, **k: seen.append(y) or partial_fit(self, X, y, **k),
+    )
+    for seed in (0, 0, 1):
+        model = rv.Learner(SGDClassifier(random_state=0), passes=2, random_state=seed).fit(rows)
+    assert model.score(rows) > 0.96
+    assert all(0.45 < y.mean() < 0.55 for y in seen)
+    passes = [tuple(labels) for labels in np.concatenate(seen).reshape(6, -1)]
+    assert passes[:2] == passes[2:4]
+    assert len(set(passes)) == 4
+
+
 def test_mistakes_fail_before_any_work():
     with pytest.raises(SchemaError, match=r"'label' is text. Turn text into vectors with NGrams"):
         rv.Learner(Ridge(), "label", label="x").fit(ROWS)

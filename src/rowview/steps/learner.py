@@ -24,7 +24,6 @@ from rowview.steps.parameters import bad_parameter, require_integer
 from rowview.steps.training import Training, report_skipped, row_weights
 from rowview.views.formulas import OnDemand
 from rowview.views.running import map_batches, rebatch, stream
-from rowview.views.store import Stored
 
 _STREAMED_ROWS = 8192
 _TINY = 1e-15
@@ -203,12 +202,15 @@ class Learner(Model):
     def _stream(self, data: Training, columns: list[str], extract: partial[_Sample]) -> Matrix:
         options = {"classes": np.arange(len(self.labels_))} if self.classifies else {}
         learn = partial(self.estimator_.partial_fit, **options)
-        rows = data.view.plan if data.partial else Stored(data.view.plan, columns)
+        rows = data.view.select(dict.fromkeys(columns)).cache()
+        # What fits in one call of partial_fit reaches the estimator just as the caller gave it.
+        in_order = data.partial and rows.count() <= _STREAMED_ROWS
         passes = 1 if data.partial else self.passes or 1
         with Progress("Fitting", passes, "passes") as progress:
-            for _ in range(passes):
+            for epoch in range(passes):
+                mixed = rows if in_order else rows.shuffle(self.random_state, epoch=epoch)
                 skipped = used = 0
-                for sample in map(extract, rebatch(stream(rows, columns), _STREAMED_ROWS)):
+                for sample in map(extract, rebatch(stream(mixed.plan, columns), _STREAMED_ROWS)):
                     skipped, used = skipped + sample.skipped, used + len(sample.y)
                     if len(sample.y):
                         X = sample.X.copy()

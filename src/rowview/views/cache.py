@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from rowview.schema import Batch
@@ -32,17 +32,17 @@ class Cached(Plan):
         self._kept: dict[int, dict[str | None, _Filling]] = {}
 
     def partitions(self) -> Sequence[Partition]:
-        return [
-            replace(
-                p, place=(i, p), rows=self._kept[i][None].starts[-1] if self._has(i) else p.rows
-            )
-            for i, p in enumerate(self.source.partitions())
-        ]
+        counts = {i: kept[None].starts[-1] for i, kept in self._kept.copy().items()}
+        return [replace(p, place=i, rows=counts.get(i, p.rows)) for i, p in enumerate(self._inner)]
+
+    @cached_property
+    def _inner(self) -> Sequence[Partition]:
+        return self.source.partitions()
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
-        index = partition.place[0]
+        index = partition.place
         if not self._has(index, *columns):
-            yield from map(ready, self._filling(partition, columns, max_rows))
+            yield from map(ready, self._filling(index, columns, max_rows))
             return
         # Each filling's batches are bounded in bytes, so the finest of them sets the pace.
         fillings = [self._kept[index][name] for name in [*columns] or _IDS]
@@ -51,30 +51,28 @@ class Cached(Plan):
             for run in runs(kept.rows, max_rows):
                 yield partial(self._read, index, columns, start + run.start, start + run.stop)
 
-    def reader(self, partition: Partition, columns: Sequence[str], rows: range) -> Task:
+    def reader(self, index: int, columns: Sequence[str], rows: range) -> Task:
         """A task that gives some rows of a partition, which is first kept whole if it is not."""
-        if not self._has(partition.place[0], *columns):
-            for _ in self._fill(partition, columns, None):
+        if not self._has(index, *columns):
+            for _ in self._fill(index, columns, None):
                 pass
-        return partial(self._read, partition.place[0], columns, rows.start, rows.stop)
+        return partial(self._read, index, columns, rows.start, rows.stop)
 
     def _has(self, index: int, *columns: str) -> bool:
         return self._kept.get(index, {}).keys() >= {None, *columns}
 
-    def _filling(self, partition: Partition, columns: Sequence[str], rows: int) -> Iterator[Batch]:
+    def _filling(self, index: int, columns: Sequence[str], rows: int) -> Iterator[Batch]:
         """A partition's batches while its missing columns are being computed."""
         start = 0
-        for batch in self._fill(partition, columns, rows):
+        for batch in self._fill(index, columns, rows):
             found = dict(batch.columns)
             if old := [name for name in columns if name not in found]:
-                found |= self._read(partition.place[0], old, start, start + len(batch)).columns
+                found |= self._read(index, old, start, start + len(batch)).columns
             start += len(batch)
             yield Batch(self.schema, found, batch.row_ids).select(columns)
 
-    def _fill(
-        self, partition: Partition, columns: Sequence[str], max_rows: int | None
-    ) -> Iterator[Batch]:
-        index, inner = partition.place
+    def _fill(self, index: int, columns: Sequence[str], max_rows: int | None) -> Iterator[Batch]:
+        inner = self._inner[index]
         missing, filling = [name for name in columns if not self._has(index, name)], _Filling()
         pairs = map_batches(self.source, missing, self._keep, partitions=[inner], max_rows=max_rows)
         with closing(pairs):
@@ -82,7 +80,7 @@ class Cached(Plan):
                 filling.batches.append(kept)
                 filling.starts.append(filling.starts[-1] + kept.rows)
                 yield batch
-        self._kept.setdefault(index, {}).update(dict.fromkeys([*missing, None], filling))
+        self._kept[index] = self._kept.get(index, {}) | dict.fromkeys([*missing, None], filling)
 
     def _keep(self, batch: Batch) -> tuple[Batch, Kept]:
         return batch, self._store.put(batch)

@@ -63,15 +63,13 @@ class Chunks:
 
     def _tasks(self, chunk: Chunk, columns: Sequence[str]) -> Iterator[Task]:
         partition = self._counted()[chunk.partition]
-        if len(chunk.rows) != partition.rows:
-            return iter([self._spilled.reader(partition, columns, chunk.rows)])
-        whole = partition if self._spilled is self.source else partition.place[1]
-        return self.source.tasks(whole, columns, PARTITION_ROWS)
+        if len(chunk.rows) == partition.rows:
+            return self.source.tasks(partition, columns, PARTITION_ROWS)
+        return iter([self._spilled.reader(chunk.partition, columns, chunk.rows)])
 
     def _counted(self) -> list[Partition]:
         if self._partitions is None:
-            spilled = self._spilled
-            counts = ordered_map(partial(counted, spilled), spilled.partitions())
+            counts = ordered_map(partial(counted, self.source), self.source.partitions())
             self._partitions = list(counts)
         return self._partitions
 
