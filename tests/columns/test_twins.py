@@ -53,6 +53,7 @@ TWINS = [
         sk.KBinsDiscretizer(**BINS, strategy="uniform"),
         NUMBERS[:, :3],
     ),
+    (rv.Bin(n_bins=50), sk.KBinsDiscretizer(**BINS | {"n_bins": 50}), NUMBERS[:, :2]),
     (rv.ToKey(), ORDINAL, WORDS),
     (rv.ToKey(), ORDINAL, CODES),
     (rv.OneHot(), sk.OneHotEncoder(handle_unknown="ignore"), WORDS),

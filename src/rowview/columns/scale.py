@@ -89,7 +89,7 @@ class Scale(EachColumn):
             return replace(column, values=_narrowed(values, column.values))
         column = column if isinstance(column, Dense) else Dense(to_numpy(batch, name))
         values = as_floats(column) - center
-        values /= scale
+        values *= 1 / scale
         return Dense(_narrowed(values, column.values).reshape(column.values.shape), column.valid)
 
     def _keep(self, name: str, center: Array, scale: Array) -> None:

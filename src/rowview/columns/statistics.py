@@ -1,5 +1,6 @@
 """Statistics of each slot of numeric columns. Nulls and NaN are left out; infinity is refused."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -29,7 +30,7 @@ def as_floats(column: Dense) -> Array:
         values = values.astype(np.float64)
         if column.valid is not None:
             values[~column.valid] = np.nan
-    return values.reshape(len(values), np.prod(values.shape[1:], dtype=int))
+    return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
 def moments(plan: Plan, names: Sequence[str]) -> dict[str, Array]:
@@ -75,7 +76,10 @@ def _moments(names: Sequence[str], batch: Batch) -> list[Array]:
 
 
 def _dense_moments(column: Dense) -> Array:
-    return moments_of(frozen(np.ascontiguousarray(as_floats(column), np.float64)))
+    values = as_floats(column).astype(np.float64, copy=False)
+    return (
+        moments_of(frozen(values.ravel()), values.shape[1]) if values.shape[1] else np.zeros((5, 0))
+    )
 
 
 def _sparse_moments(column: Sparse) -> Array:

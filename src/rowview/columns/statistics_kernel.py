@@ -1,33 +1,51 @@
-"""One pass over a batch for the moments of each slot."""
+"""The moments of each slot of a batch."""
 
 import numpy as np
 
 from rowview.compute.kernels import Array, fast_kernel
 
 COUNT, MEAN, SPREAD, LOW, HIGH = range(5)
+_LEAST_LANES = 128
 
 
 @fast_kernel
-def moments_of(values: Array) -> Array:
-    """For (rows, slots) values, each slot's count, mean, sum of (x - mean)², least and greatest.
+def moments_of(values: Array, slots: int) -> Array:
+    """For flat (rows, slots) values: each slot's count, mean, sum of (x - mean)², least, greatest.
 
-    NaN is left out. The mean is taken first, as raw squares would cancel far from zero.
+    NaN is left out. The mean is taken first, as raw squares would cancel far from zero. Several
+    narrow rows are read as one wide one, so that the loops vectorize: lane j is slot j % slots.
     """
-    rows, slots = values.shape
+    lanes = slots * -(-_LEAST_LANES // slots)
+    count, total, mean, spread = np.zeros(lanes), np.zeros(lanes), np.zeros(lanes), np.zeros(lanes)
+    low, high = np.full(lanes, np.inf), np.full(lanes, -np.inf)
+    for start in range(0, len(values), lanes):
+        row = values[start : start + lanes]
+        for j in range(len(row)):
+            x = row[j]
+            count[j] += 1.0 if x == x else 0.0
+            total[j] += x if x == x else 0.0
+            low[j] = x if x < low[j] else low[j]
+            high[j] = x if x > high[j] else high[j]
+    for j in range(slots, lanes):
+        slot = j % slots
+        count[slot] += count[j]
+        total[slot] += total[j]
+        low[slot], high[slot] = min(low[slot], low[j]), max(high[slot], high[j])
+    for j in range(lanes):
+        mean[j] = total[j % slots] / max(count[j % slots], 1)
+    for start in range(0, len(values), lanes):
+        row = values[start : start + lanes]
+        for j in range(len(row)):
+            spread[j] += (row[j] - mean[j]) ** 2 if row[j] == row[j] else 0.0
+
     found = np.zeros((5, slots))
-    column = np.empty(rows)
-    for slot in range(slots):
-        count, total, spread, low, high = 0, 0.0, 0.0, np.inf, -np.inf
-        for row in range(rows):
-            x = column[row] = values[row, slot]
-            low = x if x < low else low
-            high = x if x > high else high
-        for row in range(rows):
-            count += column[row] == column[row]
-            total += column[row] if column[row] == column[row] else 0.0
-        mean = total / max(count, 1)
-        for row in range(rows):
-            spread += (column[row] - mean) ** 2 if column[row] == column[row] else 0.0
-        found[COUNT, slot], found[MEAN, slot], found[SPREAD, slot] = count, mean, spread
-        found[LOW, slot], found[HIGH, slot] = low, high
+    for j in range(lanes):
+        found[SPREAD, j % slots] += spread[j]
+    for j in range(slots):
+        found[COUNT, j], found[MEAN, j], found[LOW, j], found[HIGH, j] = (
+            count[j],
+            mean[j],
+            low[j],
+            high[j],
+        )
     return found

@@ -1,5 +1,6 @@
 """A plan's rows in other libraries' containers."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,11 +10,13 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from rowview.compute.kernels import Array
+from rowview.compute.threads import ordered_map
 from rowview.errors import import_extra
-from rowview.schema import Batch, Vector, matrices
+from rowview.schema import Batch, Key, Vector, matrices
 from rowview.schema.arrow_types import storage_schema
-from rowview.views.plan import Plan
-from rowview.views.running import collect, map_batches
+from rowview.schema.types import is_number
+from rowview.views.plan import Plan, row_count
+from rowview.views.running import collect, map_batches, stream
 
 
 def to_reader(plan: Plan, title: str | None = None) -> pa.RecordBatchReader:
@@ -54,9 +57,46 @@ def to_numpy(plan: Plan, name: str) -> Array:
 
 def to_matrix(plan: Plan, names: Sequence[str]) -> matrices.Matrix:
     """Columns side by side: sparse if any of them is."""
+    rows, blank = row_count(plan.partitions()), Batch.empty(plan.schema, names)
     convert = partial(matrices.to_matrix, names=names)
+    if (
+        rows
+        and isinstance(like := convert(blank), np.ndarray)
+        and _has_one_dtype(like, plan, names)
+    ):
+        # Memory that is touched for the first time costs more than most steps do, so the matrix is
+        # the only large allocation, and the threads share its page faults.
+        order: Any = "F" if like.shape[1] == len(names) else "C"
+        matrix = np.empty((rows, like.shape[1]), like.dtype, order)
+        placed = _with_starts(stream(plan, names, title="Computing"))
+        deque(ordered_map(partial(_fill, matrix, names), placed), maxlen=0)
+        return matrix
     parts = list(map_batches(plan, names, convert, title="Computing"))
-    return matrices.stack_rows(parts or [convert(Batch.empty(plan.schema, names))])
+    return matrices.stack_rows(parts or [convert(blank)])
+
+
+def _has_one_dtype(like: Array, plan: Plan, names: Sequence[str]) -> bool:
+    """Whether no null can change the matrix's type, as one among integers would."""
+    items = [getattr(plan.schema[name].type, "item", plan.schema[name].type) for name in names]
+    is_wide = like.dtype == np.float64
+    return all(
+        isinstance(i, Key) or pa.types.is_floating(i) or (is_wide and is_number(i)) for i in items
+    )
+
+
+def _with_starts(batches: Iterator[Batch]) -> Iterator[tuple[int, Batch]]:
+    start = 0
+    for batch in batches:
+        yield start, batch
+        start += len(batch)
+
+
+def _fill(matrix: Array, names: Sequence[str], placed: tuple[int, Batch]) -> None:
+    (start, batch), left = placed, 0
+    for name in names:
+        block = matrices.to_matrix(batch, [name])
+        matrix[start : start + len(batch), left : left + block.shape[1]] = block
+        left += block.shape[1]
 
 
 def to_scipy(plan: Plan, names: Sequence[str]) -> sp.csr_array:
