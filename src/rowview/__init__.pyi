@@ -20,6 +20,7 @@ from .schema import Column as Column
 from .schema import Key as Key
 from .schema import Schema as Schema
 from .schema import Vector as Vector
+from .schema.roles import Roles as Roles
 from .steps.chain import Chain as Chain
 from .steps.chain import chain as chain
 from .steps.learner import Learner as Learner
@@ -28,6 +29,7 @@ from .steps.saving import load as load
 from .steps.step import Step as Step
 from .text.ngrams import NGrams as NGrams
 from .views.cursor import Cursor as Cursor
+from .views.getters import VectorValue as VectorValue
 from .views.opening import read as read
 from .views.opening import view as view
 from .views.view import View as View

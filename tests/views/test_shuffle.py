@@ -4,10 +4,13 @@ from collections import Counter
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import rowview as rv
 from rowview.errors import DataError, ParameterError
+from rowview.schema import Dense
+from rowview.views.plan import RandomAccess
 
 ROWS = 6000
 FRAME = pl.DataFrame({"n": np.arange(ROWS), "label": np.arange(ROWS) * 4 // ROWS}).with_columns(
@@ -105,3 +108,34 @@ def test_a_shuffled_view_pickles(tmp_path):
 def test_bad_arguments_are_refused(options):
     with pytest.raises(ParameterError, match=next(iter(options))):
         rv.view(FRAME).shuffle(**options)
+
+
+def test_a_window_in_samples_counts_each_sequence_as_its_length():
+    lengths = np.arange(ROWS) // 300
+    frame = FRAME.select("n", steps=pl.int_ranges(pl.Series(lengths)))
+    rows = rv.view(frame.lazy()).shuffle(0, 10_000, unit="samples")
+    found = rows.to_numpy("n")
+    assert sorted(found) == list(range(ROWS))
+    ends = np.cumsum([partition.rows for partition in rows.plan.partitions()])
+    samples = [window.sum() for window in np.split(np.maximum(lengths[found], 1), ends[:-1])]
+    assert 7000 < min(samples) <= max(samples) <= 10_000
+
+
+class Squares(RandomAccess):
+    schema = rv.Schema([rv.Column("n", pa.int64())])
+
+    def addressable(self):
+        return 10**9
+
+    def take(self, positions, columns):
+        values = {name: Dense(positions**2) for name in columns}
+        return rv.Batch(self.schema, values, positions.astype(np.uint64))
+
+    def __str__(self):
+        return "squares"
+
+
+def test_a_plan_with_random_access_is_shuffled_whole_and_never_read_through():
+    rows = rv.View(Squares()).rename({"n": "square"}).shuffle(0, 10).shard(2, 3)
+    roots = np.sqrt(next(rows.batches(5000, format="numpy"))["square"])
+    assert np.histogram(roots, 5, (0, 10**9))[0].min() > 900

@@ -1,14 +1,15 @@
 """Ordered, named, typed columns."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 from rowview.errors import SchemaError, column_not_found
+from rowview.schema.patterns import Pattern, matches
 from rowview.schema.types import Type, describe
 
 
@@ -63,6 +64,36 @@ class Schema:
     def with_columns(self, columns: Iterable[Column]) -> "Schema":
         """Add columns. One that reuses a name replaces the old column, in its place."""
         return Schema((self._columns | Schema(columns)._columns).values())
+
+    def expect(
+        self,
+        types: Mapping[str, Pattern] | Iterable[str],
+        *,
+        key_values: Mapping[str, Pattern] | None = None,
+    ) -> Self:
+        """This schema, or one `SchemaError` that lists every way in which it is not as described.
+
+        Args:
+            types: Names, or a type for each name: Arrow's, a `Key`, a `Vector`, or a Python type
+                such as `float` for all of its kind. None as a count or a dimension allows any.
+            key_values: For columns of keys, the type of the values that they stand for.
+        """
+        typed = types if isinstance(types, Mapping) else dict.fromkeys(as_names(types), object)
+        keyed, faults = key_values or {}, []
+        for name in {**typed, **keyed}:
+            if name not in self:
+                faults.append(str(column_not_found(name, self._columns)))
+                continue
+            column = self[name]
+            if not matches(column.type, typed.get(name, object)):
+                faults.append(f"{name!r} is {describe(column.type)}, not {describe(typed[name])}.")
+            keys = column.list_keys().type if name in keyed and column.list_keys else None
+            if name in keyed and (keys is None or not matches(keys, keyed[name])):
+                found = "no key values" if keys is None else f"keys for {describe(keys)}"
+                faults.append(f"{name!r} has {found}, not keys for {describe(keyed[name])}.")
+        if faults:
+            raise SchemaError("\n  ".join(["The columns are not as expected:", *faults]))
+        return self
 
     def bare(self) -> "Schema":
         """Names and types alone, which hold on to no step."""

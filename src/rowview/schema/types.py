@@ -1,5 +1,6 @@
 """Column types: Arrow's scalars, plus `Key` and `Vector`."""
 
+import builtins
 import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -54,8 +55,10 @@ class Vector:
 Type: TypeAlias = Key | Vector | pa.DataType
 
 
-def describe(type: Type) -> str:
+def describe(type: Type | builtins.type) -> str:
     """A type's name in messages."""
+    if isinstance(type, builtins.type):
+        return type.__name__
     names = {TEXT: "text", pa.float32(): "float32", pa.float64(): "float64"}
     return names.get(type) or str(type)
 

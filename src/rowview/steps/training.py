@@ -13,7 +13,7 @@ from rowview.compute.kernels import Array
 from rowview.errors import DataError, ParameterError, SchemaError, SkippedRowsWarning
 from rowview.schema import Batch, Column, Schema
 from rowview.schema.arrow_types import conform, read_type
-from rowview.schema.matrices import to_numpy
+from rowview.schema.roles import weights_of
 from rowview.views.formulas import Computed, recalled
 from rowview.views.frames import Table
 from rowview.views.opening import view
@@ -109,12 +109,7 @@ def _require_length(name: str, array: pa.Array, rows: int) -> None:
 
 def row_weights(batch: Batch, weight: str | None) -> Array:
     """Each row's weight as a float64: 1 without a weight column, and never negative or missing."""
-    if weight is None:
-        return np.ones(len(batch))
-    weights = to_numpy(batch, weight).astype(np.float64)
-    if (bad := weights[~(np.isfinite(weights) & (weights >= 0))]).size:
-        raise DataError(f"Weights must be finite and not negative, and {weight!r} holds {bad[0]}.")
-    return weights
+    return np.ones(len(batch)) if weight is None else weights_of(batch, weight)
 
 
 def report_skipped(step: object, skipped: int, used: int, why: str) -> int:

@@ -1,57 +1,57 @@
 """Walking a view row by row. The cursor holds all position; the view has none."""
 
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
-from datetime import date, datetime
-from functools import partial
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import chain, repeat
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
-import pyarrow as pa
 
-from rowview.compute.kernels import Array
-from rowview.errors import RowviewError, SchemaError
-from rowview.schema import Batch, Key, Schema, Sparse, Type, Vector
-from rowview.schema.matrices import to_csr, to_numpy
-from rowview.schema.types import is_integer, is_number, is_text
+from rowview.errors import DataError, ParameterError, RowviewError, SchemaError
+from rowview.schema import Batch, Schema
+from rowview.schema.roles import Roles
+from rowview.schema.schema import as_names
+from rowview.views import getters
+from rowview.views.dealing import Feed, Placed, merged
+from rowview.views.getters import Reader, VectorValue
+from rowview.views.passes import Pass
 
 T = TypeVar("T")
+N = TypeVar("N", bound=np.generic)
 
-_HOLDS: dict[type, Callable[[Type], bool]] = {
-    bool: lambda type: isinstance(type, pa.DataType) and pa.types.is_boolean(type),
-    int: lambda type: isinstance(type, Key) or is_integer(type),
-    float: is_number,
-    str: is_text,
-    object: lambda type: not isinstance(type, Vector),
-    date: lambda type: isinstance(type, pa.DataType) and pa.types.is_date(type),
-    datetime: lambda type: isinstance(type, pa.TimestampType),
-}
-
-
-@dataclass(frozen=True, slots=True)
-class VectorValue:
-    """One row of a vector column: `values` at the ascending `indices`, and zero elsewhere."""
-
-    size: int
-    indices: Array
-    values: Array
-
-    def dense(self) -> Array:
-        dense = np.zeros(self.size, self.values.dtype)
-        dense[self.indices] = self.values
-        return dense
+_BLOCK_ROWS = 8192  # made into Python objects at once: few enough to stay in the processor's cache
 
 
 class Cursor:
-    """Hands out the values of one row at a time, from batches computed ahead of it."""
+    """Hands out the values of one row at a time, from batches computed ahead of it.
 
-    __slots__ = ("_batch", "_batches", "_before", "_filled", "_row", "_rows", "schema")
+    A cursor serves one thread. A wrong column or type fails when a getter is made, and a value that
+    cannot be converted fails when it is asked for.
+    """
 
-    def __init__(self, schema: Schema, batches: Generator[Batch, None, None]) -> None:
-        self.schema, self._batches = schema, batches
-        self._batch: Batch | None = None
-        self._filled: list[tuple[list[Any], Callable[[Batch], Sequence[Any]]]] = []
-        self._row = self._rows = self._before = 0
+    __slots__ = (
+        *("_before", "_block", "_blocks", "_feed", "_held", "_pass", "_row", "_rows", "_serial"),
+        *("roles", "schema"),
+    )
+
+    def __init__(self, schema: Schema, feed: Feed, roles: Roles, rows: Pass | None = None) -> None:
+        self.schema, self.roles, self._feed, self._pass = schema, roles, feed, rows
+        self._blocks: Iterator[Placed] | None = None
+        self._block: Batch | None = None
+        self._held: list[list[Any]] = []
+        self._before = rows.start if rows else 0
+        self._serial, self._row, self._rows = 0, -1, 0
+
+    @staticmethod
+    def merge(cursors: Iterable["Cursor"]) -> "Cursor":
+        """One cursor, in the serial order, from unmoved ones that `View.cursors` gave together."""
+        listed = list(cursors)
+        if not listed or any(c._blocks or c.schema is not listed[0].schema for c in listed):
+            raise ParameterError("merge takes cursors of one set, none of which has been moved.")
+        feed = merged([cursor._feed for cursor in listed])
+        for cursor in listed:
+            cursor._blocks, cursor._feed = iter(()), merged([])
+        return Cursor(listed[0].schema, feed, listed[0].roles)
 
     def __enter__(self) -> Self:
         return self
@@ -60,77 +60,164 @@ class Cursor:
         self.close()
 
     def close(self) -> None:
-        """Stop reading ahead. The cursor is then past its last row."""
-        self._batches.close()
-        self._enter(None)
+        """Stop reading ahead. The cursor is then on no row, and keeps its `state()`."""
+        self._feed.close()
+        self._blocks = iter(())
+        self._leave(self._row + 1)
 
     def move_next(self) -> bool:
         """Go to the next row. False means that there is none."""
-        self._row += 1
-        return self._row < self._rows or self._enter(next(self._batches, None))
+        self._row = row = self._row + 1
+        if row < self._rows:
+            return True
+        return self._next_block()
 
     @property
     def position(self) -> int:
         """The count of rows before this one; -1 before the first row and after the last."""
-        return -1 if self._batch is None else self._before + self._row
+        return -1 if self._block is None else self._before + self._row
+
+    @property
+    def serial_position(self) -> int:
+        """The `position` that one cursor over all the rows would give, for a cursor of a set."""
+        return -1 if self._block is None else self._serial + self._row
 
     @property
     def row_id(self) -> int:
-        if self._batch is None:
-            raise _no_row()
-        return int(self._batch.row_ids[self._row])
+        """64 bits that stay with the row through filters, shuffles and splits."""
+        return int(self._current().row_ids[self._row])
 
-    def getter(self, column: str, type: type[T]) -> Callable[[], T | None]:
-        """A function that gives the current row's value of a scalar column, or None for a null."""
-        found = self.schema[column]
-        if type not in _HOLDS or not _HOLDS[type](found.type):
-            raise SchemaError(f"Cannot get a {type.__name__} from {found}.")
-        return self._reader(partial(_scalars, column, type))
+    def state(self) -> dict[str, Any]:
+        """A few JSON values, from which `cursor(state=)` goes on with the next row."""
+        if self._pass is None:
+            raise RowviewError("A set of cursors has no state. Give each worker a View.shard.")
+        return self._pass.state(self._before + self._row + 1)
 
-    def vector_getter(self, column: str, item: type = float) -> Callable[[], VectorValue]:
-        """A function that gives the current row's value of a vector column."""
-        found = self.schema[column]
-        if (
-            not isinstance(found.type, Vector)
-            or item not in _HOLDS
-            or not _HOLDS[item](found.type.item)
-        ):
-            raise SchemaError(f"Cannot get a vector of {item.__name__} from {found}.")
-        return self._reader(partial(_vectors, column))
+    @overload
+    def getter(self, column: str, type: type[T]) -> Callable[[], T | None]: ...
+    @overload
+    def getter(self, column: str, type: type[T], *, missing: T) -> Callable[[], T]: ...
+    def getter(self, column: str, type: type[T], *, missing: Any = None) -> Callable[[], Any]:
+        """A function that gives the current row's value of a scalar column.
 
-    def _reader(self, convert: Callable[[Batch], Sequence[Any]]) -> Callable[[], Any]:
-        values = [] if self._batch is None else list(convert(self._batch))
-        self._filled.append((values, convert))
+        Args:
+            type: A Python type, a NumPy one such as `np.int16`, or `object` for the column's own.
+            missing: What a null gives.
+        """
+        return self._getter(getters.scalars(self.schema[column], type, missing))
+
+    @overload
+    def vector_getter(self, column: str, item: type[N]) -> Callable[[], VectorValue[N]]: ...
+    @overload
+    def vector_getter(  # type: ignore[overload-overlap]
+        self, column: str, item: type[bool]
+    ) -> Callable[[], VectorValue[np.bool]]: ...
+    @overload
+    def vector_getter(
+        self, column: str, item: type[int]
+    ) -> Callable[[], VectorValue[np.int64]]: ...
+    @overload
+    def vector_getter(
+        self, column: str, item: type[float] = ...
+    ) -> Callable[[], VectorValue[np.float64]]: ...
+    @overload
+    def vector_getter(self, column: str, item: type) -> Callable[[], VectorValue[Any]]: ...
+    def vector_getter(self, column: str, item: type = float) -> Callable[[], VectorValue[Any]]:
+        """A function that gives the current row's value of a vector column, dense or sparse."""
+        return self._getter(getters.vectors(self.schema[column], item))
+
+    def features_getter(self) -> Callable[[], VectorValue[np.float64]]:
+        """The columns in the role of features, side by side in one vector."""
+        if not (names := as_names(self.roles.features)):
+            raise _no_role("features")
+        return self._getter(getters.features(names))
+
+    def label_getter(self) -> Callable[[], float]:
+        """The label: a boolean as 0 or 1, a key as its number, and NaN if it is missing."""
+        if self.roles.label is None:
+            raise _no_role("label")
+        return self._getter(getters.labels(self.roles.label))
+
+    def weight_getter(self) -> Callable[[], float] | None:
+        """The weight, which must be finite and not negative. None if no column has that role."""
+        name = self.roles.weight
+        return None if name is None else self._getter(getters.weights(name))
+
+    def group_getter(self) -> Callable[[], object] | None:
+        """The group's id. None if no column has that role."""
+        return None if self.roles.group is None else self.getter(self.roles.group, object)
+
+    def _getter(self, read: Reader) -> Callable[[], Any]:
+        values: list[Any] = []
+        self._held.append(values)
 
         def get() -> Any:
             try:
                 return values[self._row]
-            except IndexError:
-                raise _no_row() from None
+            except IndexError:  # the first call in this block
+                pass
+            return self._fill(values, read)
 
         return get
 
-    def _enter(self, batch: Batch | None) -> bool:
-        self._before += self._rows
-        self._batch, self._row, self._rows = batch, 0, 0 if batch is None else len(batch)
-        for values, convert in self._filled:
-            values[:] = () if batch is None else convert(batch)
-        return batch is not None
+    def _fill(self, values: list[Any], read: Reader) -> Any:
+        """Convert the current row's value, and the rest of its block up to any that is bad."""
+        block, row = self._current(), self._row
+        stop = len(block)
+        while True:
+            try:
+                found = read(block.slice(row, stop))
+                break
+            except DataError as error:
+                if stop == row + 1:
+                    raise DataError(f"At position {self.position:,}: {error}") from None
+                stop = row + (stop - row) // 8 + (stop - row < 8)
+        values[:] = [None] * row + found if row else found
+        return found[0]
+
+    def _current(self) -> Batch:
+        if self._block is None:
+            raise RowviewError(
+                "The cursor is not on a row. Read values only after move_next() is true."
+            )
+        return self._block
+
+    def _leave(self, rows: int) -> None:
+        """Go to no row, with so many of this block's handed out."""
+        self._before += rows
+        self._block, self._row, self._rows = None, -1, 0
+        for values in self._held:
+            values.clear()
+
+    def _next_block(self) -> bool:
+        self._leave(self._rows)
+        self._blocks = self._blocks or _in_blocks(self._feed.batches)
+        if (placed := next(self._blocks, None)) is None:
+            return False
+        self._serial, self._block = placed
+        self._row, self._rows = 0, len(self._block)
+        return True
 
 
-def _no_row() -> RowviewError:
-    return RowviewError("The cursor is not on a row. Read values only after move_next() is true.")
+def tuples(feed: Feed) -> Iterator[tuple[Any, ...]]:
+    """Each row as a tuple of Python values, with no Python code run for a row."""
+
+    def blocks() -> Iterator[Iterator[tuple[Any, ...]]]:
+        with closing(feed):
+            for _, block in _in_blocks(feed.batches):
+                columns = [getters.python_values(block.arrow(name)) for name in block.columns]
+                yield zip(*columns, strict=True) if columns else repeat((), len(block))
+
+    return chain.from_iterable(blocks())
 
 
-def _scalars(name: str, type: type, batch: Batch) -> list[Any]:
-    array = batch.arrow(name)
-    return (array.cast(pa.float64()) if type is float else array).to_pylist()
+def _in_blocks(batches: Iterable[Placed]) -> Iterator[Placed]:
+    for start, batch in batches:
+        if len(batch) > _BLOCK_ROWS:  # in Arrow once, rather than for each slice
+            batch = Batch(batch.schema, {n: batch.arrow(n) for n in batch.columns}, batch.row_ids)
+        for first in range(0, len(batch), _BLOCK_ROWS):
+            yield start + first, batch.slice(first, first + _BLOCK_ROWS)
 
 
-def _vectors(name: str, batch: Batch) -> list[VectorValue]:
-    if isinstance(sparse := batch[name], Sparse):
-        rows = to_csr(sparse).sorted_indices()
-        parts = (np.split(part, rows.indptr[1:-1]) for part in (rows.indices, rows.data))
-        return [VectorValue(sparse.size, *row) for row in zip(*parts, strict=True)]
-    dense = [np.array([] if row is None else row).ravel() for row in to_numpy(batch, name)]
-    return [VectorValue(len(row), np.arange(len(row)), row) for row in dense]
+def _no_role(role: str) -> SchemaError:
+    return SchemaError(f"No column is the {role}. Open the cursor with rowview.Roles({role}=...).")

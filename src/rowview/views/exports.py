@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import scipy.sparse as sp
+from polars.io.plugins import register_io_source
 
 from rowview.compute.kernels import Array
 from rowview.compute.threads import ordered_map
@@ -15,7 +17,9 @@ from rowview.errors import import_extra
 from rowview.schema import Batch, Key, Vector, matrices
 from rowview.schema.arrow_types import storage_schema
 from rowview.schema.types import is_number
+from rowview.views.frames import to_polars
 from rowview.views.plan import Plan, row_count
+from rowview.views.relational import Head
 from rowview.views.running import collect, map_batches, stream
 
 
@@ -33,6 +37,24 @@ def to_table(plan: Plan) -> pa.Table:
     return pa.Table.from_batches(
         list(record_batches(plan, "Computing")), storage_schema(plan.schema)
     )
+
+
+def to_lazy(plan: Plan) -> pl.LazyFrame:
+    schema = to_polars(storage_schema(plan.schema).empty_table()).schema
+    return register_io_source(partial(_scan, plan), schema=schema, explain_name="rowview")
+
+
+def _scan(
+    plan: Plan, columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: object
+) -> Iterator[pl.DataFrame]:
+    """What Polars asks of a source: the first `rows`, then those of them that pass `predicate`."""
+    names = plan.schema.names if columns is None else columns
+    for frame in map_batches(plan if rows is None else Head(plan, rows), names, _frame):
+        yield frame if predicate is None else frame.filter(predicate)
+
+
+def _frame(batch: Batch) -> pl.DataFrame:
+    return to_polars(batch.to_arrow()) if batch.columns else pl.DataFrame(height=len(batch))
 
 
 def to_pandas(plan: Plan) -> Any:

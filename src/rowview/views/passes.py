@@ -1,6 +1,5 @@
 """Part of one pass over a plan: a shard of it, or what is left after an interruption."""
 
-import hashlib
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any, TypeAlias
 
 from rowview.errors import DataError, ParameterError, require_count
 from rowview.schema import Batch
+from rowview.views.fingerprint import fingerprint
 from rowview.views.plan import Partition, Plan, Task, ready
 from rowview.views.running import counted, stream
 
@@ -25,9 +25,9 @@ class Pass:
         self.plan, self.schema = plan, plan.schema.select(columns)
         self.start = 0 if state is None else self._checked(state)
 
-    def batches(self, max_rows: int | None = None) -> Generator[Batch, None, None]:
+    def batches(self) -> Generator[Batch, None, None]:
         rest = Rest(self.plan, self.start) if self.start else self.plan
-        return stream(rest, self.schema.names, max_rows=max_rows)
+        return stream(rest, self.schema.names)
 
     def state(self, rows: int) -> dict[str, Any]:
         """The state once this many rows have been handed out, those before `start` included."""
@@ -35,9 +35,7 @@ class Pass:
 
     @cached_property
     def _digest(self) -> str:
-        nodes = [(depth, node.identity()) for depth, node in self.plan.walk()]
-        sizes = [partition.rows for partition in self.plan.partitions()]
-        return hashlib.blake2b(repr((nodes, len(sizes))).encode(), digest_size=16).hexdigest()
+        return fingerprint(self.plan)
 
     def _checked(self, state: State) -> int:
         if not isinstance(state, Mapping) or state.keys() != {"rows", "view"}:

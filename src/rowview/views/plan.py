@@ -11,9 +11,11 @@ any other. To write such a plan, subclass `RandomAccess` and give it `addressabl
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,6 +58,8 @@ class Plan(ABC):
 
     schema: Schema
     inputs: tuple["Plan", ...] = ()
+    stamps: Mapping[Path, tuple[int, int]] = MappingProxyType({})
+    """The size and the time of change of each file that this node itself reads."""
 
     @abstractmethod
     def partitions(self) -> Sequence[Partition]:
@@ -78,7 +82,8 @@ class Plan(ABC):
 
     def source_bytes(self) -> int:
         """Roughly what the data under this plan weighs, as far as is known without reading it."""
-        return sum(source.source_bytes() for source in self.inputs)
+        files = 2 * sum(size for size, _ in self.stamps.values())  # which are often compressed
+        return files + sum(source.source_bytes() for source in self.inputs)
 
     def identity(self) -> object:
         """Plain values that change whenever the rows that this node makes of its inputs would."""

@@ -36,6 +36,7 @@ class Kept:
     columns: dict[str, pa.Array | _OnDisk]
     row_ids: pa.Array | _OnDisk
     rows: int
+    nbytes: int
 
 
 class Store:
@@ -59,7 +60,7 @@ class Store:
         fits = not self.on_disk and _reserve(size)
         row_ids, *columns = map(_compact if fits else self._spill, arrays)
         held = dict(zip(batch.columns, columns, strict=True))
-        kept = Kept(batch.schema, held, row_ids, len(batch))
+        kept = Kept(batch.schema, held, row_ids, len(batch), size)
         if fits:
             weakref.finalize(kept, _reserve, -size)
         return kept
@@ -131,6 +132,9 @@ class Stored(Plan):
         else:
             batch = self._store.get(kept, columns)
             yield from (ready(batch.slice(i, i + max_rows)) for i in range(0, kept.rows, max_rows))
+
+    def source_bytes(self) -> int:
+        return sum(kept.nbytes for kept in self._kept())
 
     def __str__(self) -> str:
         return "keep the rows"

@@ -12,21 +12,23 @@ import scipy.sparse as sp
 
 from rowview.compute.files import PathLike
 from rowview.compute.kernels import Array
-from rowview.errors import ParameterError
+from rowview.errors import ParameterError, require_count
 from rowview.schema import Schema
+from rowview.schema.roles import Roles
 from rowview.schema.schema import as_names
 from rowview.views import exports, formats
 from rowview.views.batches import Batches, Format
 from rowview.views.cache import Cached
 from rowview.views.chunks import Chunks, Unit
-from rowview.views.cursor import Cursor
+from rowview.views.cursor import Cursor, tuples
+from rowview.views.dealing import dealt, whole
 from rowview.views.expressions import with_expressions
 from rowview.views.frames import to_polars
 from rowview.views.join import How, Joined
 from rowview.views.passes import Pass, State, shard
 from rowview.views.plan import Plan, row_count
 from rowview.views.relational import Concatenated, Filtered, Head, Projected, unused_name
-from rowview.views.running import map_batches, stream
+from rowview.views.running import map_batches
 from rowview.views.shuffle import shuffled
 from rowview.views.split import split
 
@@ -157,15 +159,37 @@ class View:
         """The plan, last node first."""
         return "\n".join("  " * depth + str(node) for depth, node in self.plan.walk())
 
-    def cursor(self, columns: Names | None = None) -> Cursor:
-        """A cursor over these columns, or all of them."""
-        plan = self._narrowed(columns)
-        return Cursor(plan.schema, stream(plan, plan.schema.names))
+    def cursor(
+        self,
+        columns: Names | Roles | None = None,
+        *,
+        seed: int | None = None,
+        state: State | None = None,
+    ) -> Cursor:
+        """A cursor over these columns, over those that have `Roles`, or over all.
+
+        Args:
+            seed: Shuffle the rows first, as `shuffle(seed)` does.
+            state: Go on from where the `state()` of an earlier cursor was taken.
+        """
+        rows = self._pass(columns, seed, state)
+        return Cursor(rows.schema, whole(rows), _roles(columns), rows)
+
+    def cursors(
+        self, n: int, columns: Names | Roles | None = None, *, seed: int | None = None
+    ) -> list[Cursor]:
+        """`n` cursors, one for each thread, that between them give every row once.
+
+        The rows are read once for all. `Cursor.merge`, or each row's `serial_position`, gives back
+        the order of `cursor(columns, seed=seed)`.
+        """
+        rows = self._pass(columns, seed, None)
+        feeds = dealt(whole(rows), require_count("n", n, 1))
+        return [Cursor(rows.schema, feed, _roles(columns)) for feed in feeds]
 
     def rows(self, columns: Names | None = None) -> Iterator[tuple[Any, ...]]:
         """Each row as a tuple of Python values."""
-        batches = exports.record_batches(self._narrowed(columns), None)
-        return chain.from_iterable(to_polars(batch).iter_rows() for batch in batches)
+        return tuples(whole(self._pass(columns, None, None)))
 
     def batches(
         self,
@@ -191,6 +215,10 @@ class View:
 
     def to_polars(self) -> pl.DataFrame:
         return to_polars(self.to_arrow())
+
+    def to_lazy(self) -> pl.LazyFrame:
+        """A Polars query that streams from this view, computing only the columns that it uses."""
+        return exports.to_lazy(self.plan)
 
     def to_pandas(self) -> Any:
         return exports.to_pandas(self.plan)
@@ -224,12 +252,11 @@ class View:
         """Shared by this view's shuffles, so that nothing is counted or spilled twice."""
         return Chunks(self.plan)
 
-    def _pass(self, columns: Names | None, seed: int | None, state: State | None) -> Pass:
+    def _pass(self, columns: Names | Roles | None, seed: int | None, state: State | None) -> Pass:
+        if isinstance(columns, Roles):
+            columns = columns.columns(self.schema)
         plan = self.plan if seed is None else self.shuffle(seed).plan
-        return Pass(plan, self.schema.names if columns is None else self._names(columns), state)
-
-    def _narrowed(self, columns: Names | None) -> Plan:
-        return self.plan if columns is None else self.select(columns).plan
+        return Pass(plan, self.schema.names if columns is None else as_names(columns), state)
 
 
 def concat(*views: View | Iterable[View]) -> View:
@@ -248,6 +275,10 @@ def _plan_of(view: object) -> Plan:
             f"Expected a view, not a {type(view).__name__}. Use rowview.view(data)."
         )
     return view.plan
+
+
+def _roles(columns: object) -> Roles:
+    return columns if isinstance(columns, Roles) else Roles()
 
 
 def _constant(value: object) -> pl.Expr:
