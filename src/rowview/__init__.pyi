@@ -27,6 +27,8 @@ from .steps.learner import Learner as Learner
 from .steps.predictor import Predictor as Predictor
 from .steps.saving import load as load
 from .steps.step import Step as Step
+from .temporal.lags import Lags as Lags
+from .temporal.windows import Windows as Windows
 from .text.ngrams import NGrams as NGrams
 from .views.cursor import Cursor as Cursor
 from .views.getters import VectorValue as VectorValue

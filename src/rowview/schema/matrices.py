@@ -107,7 +107,10 @@ def feature_names(column: Column) -> list[str]:
     """A name for each matrix column that `column` fills."""
     if not isinstance(column.type, Vector) or column.type.is_variable:
         return [column.name]
-    return column.slot_names or [f"{column.name}_{i}" for i in range(width(column.type) or 0)]
+    size, names = width(column.type) or 0, column.slot_names
+    if names and len(names) < size:  # they name the last axis
+        return [f"{column.name}_{i}_{name}" for i in range(size // len(names)) for name in names]
+    return names or [f"{column.name}_{i}" for i in range(size)]
 
 
 def require_numeric(column: Column) -> None:

@@ -18,9 +18,10 @@ class Column:
     """A name, a type, and annotations that are built only when someone asks for them.
 
     Attributes:
-        name_slots: Builds a name for each slot of a vector.
+        name_slots: Builds a name for each slot of a vector, or for each along its last axis.
         list_keys: Builds the value that each key stands for, as an Arrow array.
         tags: Facts for later steps, such as "idf" on a weighted vector.
+        key_counts: For a vector whose slots hold keys of different kinds, the count of each.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Column:
     name_slots: Callable[[], Sequence[str]] | None = field(default=None, compare=False, repr=False)
     list_keys: Callable[[], pa.Array] | None = field(default=None, compare=False, repr=False)
     tags: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    key_counts: tuple[int, ...] | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def slot_names(self) -> list[str] | None:

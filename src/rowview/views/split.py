@@ -100,10 +100,10 @@ def _is_late(column: Column, test: float, at: Any) -> pl.Expr:
         return times >= pl.lit(at)
     if not is_time(column.type) or not isinstance(at, str | date | np.datetime64):
         raise ParameterError(f"at={at!r} cannot be compared with {column}.")
-    return times >= _instant(at, column)
+    return times >= instant(at, column)
 
 
-def _instant(at: Any, column: Column) -> pl.Expr:
+def instant(at: Any, column: Column) -> pl.Expr:
     """`at` as a timestamp like the column's. Without a zone of its own it takes the column's."""
     try:
         moment = datetime.fromisoformat(str(at))

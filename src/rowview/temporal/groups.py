@@ -1,0 +1,136 @@
+"""Rows in any order, regrouped as whole series: in memory if they fit, and else through disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from rowview.compute.kernels import Array
+from rowview.compute.settings import settings
+from rowview.schema import Batch, Column, Dense, Schema, Vector
+from rowview.steps.series import SeriesIndex
+from rowview.views.plan import PARTITION_BYTES
+from rowview.views.store import Kept, Store
+
+Rows: TypeAlias = dict[str, Array]
+"""Arrays with an entry for each row. The one named "series" holds the series' numbers."""
+
+GROUPS_IN_POOL = 8
+"""The groups that fill a pool. A shuffle mixes the windows of so many at a time."""
+
+_PIECES_IN_RUN = 64
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Rows on disk, from the series `first` to the series `last` in the order of ids."""
+
+    first: int
+    last: int
+    kept: Kept
+
+
+class SeriesGroups:
+    """Takes rows with `add`, and after `finish` gives them back as groups of whole series.
+
+    Series are then numbered in the order of their ids, and each group is a range of them. Rows that
+    fit the pool are one group. Otherwise each poolful is sorted by series and written to disk as a
+    run of pieces, and a group is read from the pieces that overlap it.
+    """
+
+    def __init__(self, index: SeriesIndex, pool: int | float | None) -> None:
+        self._index = index
+        self._share = pool if isinstance(pool, float) and pool < 1 else None
+        self._budget = int(pool) if pool and not isinstance(pool, float) else settings().memory
+        if self._share:  # of a total that is not known yet
+            self._budget = min(self._budget, 4 * PARTITION_BYTES)
+        self._rows: Rows = {}
+        self._filled = self._row_bytes = 0
+        self._store = Store(on_disk=True)
+        self._pieces: list[_Piece] = []
+        self._counts = np.zeros(0, np.int64)
+        self._ranks = np.zeros(0, np.int32)
+        self._cuts: Sequence[int] = [0, 0]
+
+    def __len__(self) -> int:
+        return len(self._cuts) - 1
+
+    @property
+    def in_memory(self) -> bool:
+        return not self._pieces
+
+    def add(self, rows: Rows) -> None:
+        start, stop = self._filled, self._filled + len(rows["series"])
+        for name, values in rows.items():
+            held = self._rows.setdefault(name, np.empty((0, *values.shape[1:]), values.dtype))
+            if len(held) < stop:
+                resize(held, stop + stop // 16)
+            held[start:stop] = values
+        self._filled = stop
+        self._row_bytes = sum(v.itemsize * int(np.prod(v.shape[1:])) for v in rows.values())
+        if self._filled * self._row_bytes > self._budget:
+            self._spill()
+
+    def finish(self) -> Array:
+        """End the input. Gives the number that the index has for each series, in the new order."""
+        order = self._index.sorted()
+        self._ranks = _inverse(order)
+        if self._filled and (self._pieces or self._share):
+            self._spill()
+        for values in self._rows.values():
+            resize(values, self._filled)
+        if self.in_memory:
+            self._rows["series"] = self._ranks[self._rows["series"]]
+            self._cuts = [0, len(order)]
+            return order
+        ends = np.cumsum(self._counts[order]) * self._row_bytes
+        pool = ends[-1] * self._share if self._share else self._budget
+        group = (ends - 1) // max(1, pool // GROUPS_IN_POOL)
+        self._cuts = [0, *(np.flatnonzero(np.diff(group)) + 1).tolist(), len(order)]
+        return order
+
+    def load(self, group: int) -> Rows:
+        """A group's rows, which the caller may resize. In memory, they are handed over uncopied."""
+        if self.in_memory:
+            return self._rows
+        low, high = self._cuts[group : group + 2]
+        parts: list[Rows] = []
+        for piece in self._pieces:
+            if self._ranks[piece.first] < high and self._ranks[piece.last] >= low:
+                batch = self._store.get(piece.kept)
+                rows = {name: batch.get(name, Dense).values for name in batch.columns}
+                rows["series"] = self._ranks[rows["series"]]
+                start, stop = np.searchsorted(rows["series"], [low, high])
+                parts.append({name: values[start:stop].copy() for name, values in rows.items()})
+        return {name: np.concatenate([part.pop(name) for part in parts]) for name in self._rows}
+
+    def _spill(self) -> None:
+        # Series that come later change these ranks, but not their order.
+        series = self._rows["series"][: self._filled]
+        order = np.argsort(_inverse(self._index.sorted())[series], kind="stable")
+        counts = np.bincount(series, minlength=len(self._index))
+        counts[: len(self._counts)] += self._counts
+        self._counts, self._filled = counts, 0
+        schema = Schema(_column(name, values) for name, values in self._rows.items())
+        for rows in np.array_split(order, 1 + min(_PIECES_IN_RUN, len(order) // 1024)):
+            columns = {name: Dense(values[rows]) for name, values in self._rows.items()}
+            kept = self._store.put(Batch(schema, columns, rows.view(np.uint64)))
+            self._pieces.append(_Piece(series[rows[0]], series[rows[-1]], kept))
+
+
+def resize(values: Array, rows: int) -> None:
+    """Change the length of an array that nothing else points into. A large one is not copied."""
+    values.resize((rows, *values.shape[1:]), refcheck=False)
+
+
+def _inverse(order: Array) -> Array:
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    return ranks
+
+
+def _column(name: str, values: Array) -> Column:
+    item = pa.from_numpy_dtype(values.dtype)
+    return Column(name, Vector(item, values.shape[1:]) if values.ndim > 1 else item)

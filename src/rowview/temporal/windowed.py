@@ -1,0 +1,139 @@
+"""The plan with a row for each window."""
+
+import threading
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rowview.compute.kernels import Array
+from rowview.compute.once import Once
+from rowview.schema import Batch, Schema
+from rowview.schema.buffers import offsets_of
+from rowview.steps.series import SeriesIndex, ticks_of
+from rowview.temporal.encoding import Encoder
+from rowview.temporal.groups import GROUPS_IN_POOL, Rows, SeriesGroups
+from rowview.temporal.layout import no_windows
+from rowview.temporal.panel import Catalog, Panel
+from rowview.temporal.roles import Shape
+from rowview.views.plan import Plan, RandomAccess
+from rowview.views.running import map_batches
+
+_NEVER = np.iinfo(np.int64).max
+
+
+class Windowed(RandomAccess):
+    """The windows of a source, by series id and then by time. It is read when they are first used.
+
+    Rows of the `context` serve as history, but never as a horizon.
+    """
+
+    def __init__(
+        self,
+        source: Plan,
+        context: Plan | None,
+        schema: Schema,
+        encoder: Encoder,
+        shape: Shape,
+        pool: int | float | None,
+    ) -> None:
+        self.inputs = (source,) if context is None else (source, context)
+        self.schema, self._shape = schema, shape
+        self._pool = Once(partial(_read, source, context, encoder, shape, pool))
+
+    def addressable(self) -> int:
+        return int(self._pool().starts[-1])
+
+    def take(self, positions: Array, columns: Sequence[str]) -> Batch:
+        pool = self._pool()
+        if len(pool.starts) == 2:
+            return pool.panels([0])[0].gather(positions, self.schema, columns)
+        groups = np.searchsorted(pool.starts, positions, "right") - 1
+        needed = np.unique(groups).tolist()
+        parts = [
+            panel.gather(positions[groups == group] - pool.starts[group], self.schema, columns)
+            for group, panel in zip(needed, pool.panels(needed), strict=True)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return Batch.concat(parts).take(np.argsort(np.argsort(groups, kind="stable")))
+
+    def identity(self) -> object:
+        return self._shape, self._pool().starts.tolist()
+
+    def __str__(self) -> str:
+        return f"Windows: {self._shape.history:,} steps of history, {self._shape.horizon:,} ahead"
+
+
+class Pool:
+    """The panels of the groups that were used last. Group i has the windows from `starts[i]`."""
+
+    def __init__(
+        self, groups: SeriesGroups, catalog: Catalog, encoder: Encoder, shape: Shape
+    ) -> None:
+        self._groups, self._prepare = groups, (catalog, encoder, shape)
+        self._panels: dict[int, Panel] = {}
+        self._lock = threading.Lock()
+        counts, longest = [], 0
+        for group in range(len(groups)):
+            panel = self.panels([group])[0]
+            counts.append(len(panel))
+            longest = max(longest, panel.longest)
+        self.starts = offsets_of(np.array(counts))
+        if not self.starts[-1]:
+            hint = "Pass earlier rows as context=. " * (catalog.since is None)
+            raise no_windows(shape, encoder.clock, longest, hint)
+
+    def panels(self, groups: list[int]) -> list[Panel]:
+        with self._lock:
+            held = self._panels
+            found = {group: held.pop(group, None) for group in groups}
+            while held and len(held) + len(found) > GROUPS_IN_POOL:
+                del held[next(iter(held))]
+            for group, panel in found.items():
+                held[group] = self._load(group) if panel is None else panel
+            return [held[group] for group in groups]
+
+    def _load(self, group: int) -> Panel:
+        return Panel(self._groups.load(group), *self._prepare)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+
+def _read(
+    source: Plan, context: Plan | None, encoder: Encoder, shape: Shape, pool: int | float | None
+) -> Pool:
+    roles = encoder.roles
+    index = SeriesIndex(source.schema, roles.series, roles.static)
+    groups = SeriesGroups(index, pool)
+
+    def encoded(batch: Batch) -> tuple[Batch, Rows]:
+        return batch, encoder.rows(batch)
+
+    def earlier(batch: Batch) -> tuple[Batch, Rows]:
+        series = known.find(batch)
+        is_past = ticks_of(batch, roles.time, encoder.clock) < since[series]
+        return encoded(batch.filter(is_past & (series >= 0)))
+
+    since = np.zeros(0, np.int64)
+    for batch, rows in map_batches(source, source.schema.names, encoded, title="Reading series"):
+        series = index.add(batch)
+        groups.add(rows | {"series": series})
+        if context is not None:
+            if len(since) < len(index):
+                since = np.pad(since, (0, len(index)), constant_values=_NEVER)
+            np.minimum.at(since, series, rows["ticks"])
+    if not len(index):
+        raise no_windows(shape, encoder.clock, 0)
+    if context is not None:
+        known = SeriesIndex.of(index.table().select(roles.series))  # for the pool's threads
+        for batch, rows in map_batches(context, source.schema.names, earlier, title="Reading"):
+            groups.add(rows | {"series": index.add(batch)})
+    order = groups.finish()
+    catalog = Catalog.of(index.table().take(order), encoder, since[order] if context else None)
+    return Pool(groups, catalog, encoder, shape)
