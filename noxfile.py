@@ -1,5 +1,6 @@
 """`nox` runs the checks. `nox -s benchmarks -- DATA [NAME...]` times rowview beside its peers."""
 
+import os
 from pathlib import Path
 
 import nox
@@ -31,6 +32,15 @@ def tests(session):
     """The tests, the examples, and every code block in the docs."""
     install(session, "test")
     session.run("pytest", *(session.posargs or ["-n", "auto", "--dist", "loadfile"]))
+
+
+@nox.session
+def postgres(session):
+    """`read_sql` on the server that ROWVIEW_POSTGRES names. .ci/with-postgres starts one."""
+    if "ROWVIEW_POSTGRES" not in os.environ:
+        session.error("This needs a server: .ci/with-postgres nox -s postgres")
+    session.install("-e", ".[sql]", "hypothesis", "pytest")
+    session.run("pytest", "-m", "postgres", "tests/views/test_sql.py")
 
 
 @nox.session

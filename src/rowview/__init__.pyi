@@ -33,6 +33,7 @@ from .text.ngrams import NGrams as NGrams
 from .views.cursor import Cursor as Cursor
 from .views.getters import VectorValue as VectorValue
 from .views.opening import read as read
+from .views.opening import read_sql as read_sql
 from .views.opening import view as view
 from .views.view import View as View
 from .views.view import concat as concat

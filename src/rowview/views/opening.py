@@ -1,12 +1,12 @@
-"""The two ways to make a view: `read` for files and `view` for what Python holds."""
+"""The ways to make a view: of files, of a database, and of what Python holds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
 from rowview.compute.files import PathLike
-from rowview.views import formats
+from rowview.views import formats, sql
 from rowview.views.frames import Query, Table
 from rowview.views.store import Stored
 from rowview.views.tables import to_table
@@ -14,11 +14,36 @@ from rowview.views.view import View
 
 
 def read(path: PathLike | Iterable[PathLike], **options: Any) -> View:
-    """A lazy view of a file, of the files that a glob matches, or of a list of files.
+    """A lazy view of a file, a folder, the files that a glob matches, or a list of those.
 
-    The extension names the format. Only what is needed to learn the schema is read now.
+    The extension names the format, unless `format=` does. Only what is needed to learn the schema
+    is read now. docs/files.md lists each format's options, and an error names the one it needs.
     """
     return View(formats.read(path, **options))
+
+
+def read_sql(
+    query: str | None = None,
+    connection: Any = None,
+    *,
+    parameters: Sequence[Any] | Mapping[str, Any] = (),
+    table: str | Sequence[str] | None = None,
+    types: Mapping[str, Any] | None = None,
+) -> View:
+    """A lazy view of a query's result, from SQLite or PostgreSQL.
+
+    Another run of a query may give other rows. So it is streamed once, when rows are first pulled,
+    and kept: in memory within the budget, and on disk past it.
+
+    Args:
+        connection: A SQLite file, a `sqlite:///` or `postgresql://` address, or an open `sqlite3`
+            or ADBC connection.
+        parameters: Values that the driver binds: to `?` or `:name` in SQLite, `$1` in PostgreSQL.
+        table: A name, or a (schema, name) pair, to read whole instead of a query. It is quoted.
+        types: Types for some columns, by name.
+    """
+    result = sql.source(query, connection, parameters, table, types)
+    return View(Stored(result, result.schema.names))
 
 
 def view(data: Any, names: Sequence[str] = ()) -> View:

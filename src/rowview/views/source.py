@@ -5,18 +5,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rowview.compute.kernels import Array
+from rowview.compute.once import Once
 from rowview.errors import DataError
 from rowview.schema import Batch
 from rowview.schema.arrow_types import conform
 from rowview.schema.types import describe
 from rowview.views.plan import BATCH_BYTES, Partition, Plan, Task
+from rowview.views.store import only_chunk
+
+_OFFSETS = {
+    pa.string(): np.int32,
+    pa.binary(): np.int32,
+    pa.large_string(): np.int64,
+    pa.large_binary(): np.int64,
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,17 @@ class Pending:
 
     rows: int
     decode: Callable[[slice], Mapping[str, pa.Array]]
+
+    @classmethod
+    def whole(cls, rows: int, load: Callable[[], pa.Table]) -> Self:
+        """Rows that can only be decoded all at once."""
+
+        def columns() -> dict[str, pa.Array]:
+            table = load()
+            return {name: only_chunk(table[name]) for name in table.column_names}
+
+        loaded = Once(columns)
+        return cls(rows, lambda part: _sliced(loaded(), part))
 
 
 Piece: TypeAlias = pa.RecordBatch | Pending
@@ -51,7 +70,7 @@ class Source(Plan):
             if not isinstance(piece, Pending):
                 arrays = piece.select(columns).columns
                 piece = Pending(
-                    len(piece), partial(sliced, dict(zip(columns, arrays, strict=True)))
+                    len(piece), partial(_sliced, dict(zip(columns, arrays, strict=True)))
                 )
             for start, stop in cuts(arrays, piece.rows, BATCH_BYTES, max_rows):
                 yield partial(self._batch, piece, columns, slice(start, stop), first_id)
@@ -71,15 +90,16 @@ class Source(Plan):
         return Batch(self.schema, columns, row_ids)
 
 
-def sliced(arrays: Mapping[str, pa.Array], rows: slice) -> dict[str, pa.Array]:
-    return {name: array[rows] for name, array in arrays.items()}
+def _sliced(arrays: Mapping[str, pa.Array], rows: slice) -> dict[str, pa.Array]:
+    start, count = rows.start, rows.stop - rows.start
+    return {name: array.slice(start, count) for name, array in arrays.items()}
 
 
 def cuts(
     arrays: Sequence[pa.Array], rows: int, max_bytes: int, max_rows: int
 ) -> Iterator[tuple[int, int]]:
     """Ranges of rows of about equal weight, within both limits as nearly as whole rows allow."""
-    weights = sum(map(row_bytes, arrays))
+    weights = sum(_weights(array, max_bytes // 4) for array in arrays)
     if isinstance(weights, int):
         parts = -(-weights * rows // max_bytes) or 1
         inner = np.arange(1, parts) * rows // parts
@@ -91,6 +111,20 @@ def cuts(
     for first, last in pairwise([0, *inner.tolist(), rows]):
         for start in range(first, last, max_rows):
             yield start, min(start + max_rows, last)
+
+
+def _weights(array: pa.Array, little: int) -> int | Array:
+    """Like `row_bytes`, but text that is little in all is not worth weighing row by row."""
+    if len(array) and array.type in _OFFSETS:
+        offsets = _offsets(array)
+        if (total := int(offsets[-1] - offsets[0])) <= little:
+            return total // len(array) + 8
+    return row_bytes(array)
+
+
+def _offsets(text: pa.Array) -> Array:
+    offsets = np.frombuffer(text.buffers()[1], _OFFSETS[text.type], text.offset + len(text) + 1)
+    return offsets[text.offset :]
 
 
 def row_bytes(array: pa.Array) -> int | Array:
@@ -108,8 +142,8 @@ def row_bytes(array: pa.Array) -> int | Array:
     if pa.types.is_string_view(type) or pa.types.is_binary_view(type):
         views = np.frombuffer(array.buffers()[1], np.int32, 4 * (array.offset + len(array)))
         return views[4 * array.offset :: 4] + 8
-    if type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        return pc.binary_length(array).fill_null(0).to_numpy() + 8
+    if type in _OFFSETS:
+        return np.diff(_offsets(array)) + 8
     if isinstance(array, pa.FixedSizeListArray):
         return type.list_size * int(np.mean(row_bytes(array.flatten())))
     if isinstance(array, pa.ListArray | pa.LargeListArray) and not isinstance(array, pa.MapArray):

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -99,3 +101,21 @@ def test_bad_paths_and_files_get_clear_errors(tmp_path):
         (tmp_path / name).write_text("not what it says")
         with pytest.raises(DataError, match=name):
             rv.read(tmp_path / name)
+
+
+@pytest.mark.parametrize("chunk", [1000, 100_000, 10**6])
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+def test_any_layout_gives_the_same_rows_and_ids(tmp_path, name, chunk):
+    table = pa.table({"n": np.arange(500_000), "text": pa.array(np.arange(500_000)).cast("string")})
+    if name == "a.parquet":
+        pq.write_table(table, tmp_path / name, row_group_size=chunk)
+    else:
+        with pa.ipc.new_file(tmp_path / name, table.schema) as writer:
+            writer.write_table(table, chunk)
+    plan = pickle.loads(pickle.dumps(rv.read(tmp_path / name).plan))
+    assert (len(plan.partitions()) > 1) == (chunk < len(table))
+    for threads in (1, 2):
+        with rv.using(threads=threads):
+            rows = collect(plan, ["text", "n"])
+        assert np.array_equal(rows.row_ids, table["n"])
+        assert rows.arrow("text").cast("int64") == rows.arrow("n") == table["n"].chunk(0)

@@ -204,9 +204,11 @@ class Numbers:
 
 
 def is_rounded(number: str) -> bool:
-    """Whether this is a whole number, written out in full, that a float cannot hold."""
+    """Whether this is a whole number, written out in full, that a float is not safe for."""
     whole = re.fullmatch(r"(-?\d+)(\.0*)?", number)
-    return whole is not None and int(whole[1]) != float(number)
+    if whole is None:
+        return False
+    return int(whole[1]) != float(number) if whole[2] else abs(int(whole[1])) > EXACT
 
 
 def trimmed(text: pa.Array, nulls: Sequence[str]) -> pa.Array:

@@ -14,11 +14,15 @@ from rowview.errors import DataError, RowviewError
 from rowview.schema import Column, Schema
 from rowview.schema.arrow_types import common_schema, read_schema
 from rowview.views.formats import compression
-from rowview.views.plan import Partition, Plan
+from rowview.views.plan import BATCH_BYTES, Partition, Plan
 from rowview.views.source import Pending, Piece, Source
 
 T = TypeVar("T")
 
+AT_ONCE_BYTES = 3 * BATCH_BYTES
+"""A partition that decodes to no more than this is one task's work, so several run at a time."""
+
+_SEQUENTIAL_BYTES = 128 << 20  # a partition above this is too large to hold at once
 _POSITION_BITS = 40  # a row id is the file's ordinal, then the row's position in the file
 
 
@@ -115,6 +119,20 @@ class Files(Source):
     def __str__(self) -> str:
         others = len(self.paths) - 1
         return self.paths[0].name + (f" and {others:,} more" if others else "")
+
+
+def chunk_partitions(chunks: Sequence[tuple[int, int]]) -> list[Partition]:
+    """Partitions for a file's chunks of (rows, bytes), with small neighbours taken together."""
+    partitions = []
+    first = position = rows = size = 0
+    for i, (chunk_rows, chunk_size) in enumerate(chunks):
+        rows, size = rows + chunk_rows, size + chunk_size
+        if i + 1 == len(chunks) or size + chunks[i + 1][1] > BATCH_BYTES:
+            if rows:
+                place = range(first, i + 1)
+                partitions.append(Partition(place, rows, position, size > _SEQUENTIAL_BYTES))
+            first, position, rows, size = i + 1, position + rows, 0, 0
+    return partitions
 
 
 @contextmanager

@@ -159,7 +159,7 @@ def convert(
     elif is_time(reading.type):
         if isinstance(reading, Parsed) and succeeds(replace(reading, type=dates.TYPES[1]), cell):
             fix = f"types={{{name!r}: datetime}}"
-        fix += " or a date_format"
+        fix += " or date_format="
     raise error(
         row,
         f"column {name!r} holds {cells.shown(row)}, which cannot be read as "
@@ -189,7 +189,7 @@ def date_reading(sample: Sample, hints: Hints, asked: pa.DataType | None = None)
         choice = f"Pass date_format={day!r} or date_format={month!r}, {keep}"
         raise sample.doubt(r"\d", f"may have the day or the month first. {choice}")
     if found and found[0].parse == dates.SHORT_YEAR:
-        choice = f"Pass a date_format such as '%d/%m/%y' (%y is 1970 to 2069), {keep}"
+        choice = f"Pass its order, as in date_format='%d/%m/%y' (for 1970 to 2069), {keep}"
         raise sample.doubt(r"\d", f"has a two-digit year. {choice}")
     return found[0] if found else None
 

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from rowview.schema.arrow_types import storage_schema
 from rowview.views.exports import record_batches
-from rowview.views.formats.files import Files
-from rowview.views.plan import Plan
+from rowview.views.formats.files import Files, chunk_partitions
+from rowview.views.plan import Partition, Plan
+from rowview.views.source import Piece
 
 
 class ArrowFiles(Files):
@@ -20,16 +21,24 @@ class ArrowFiles(Files):
         with pa.OSFile(str(path)) as file:
             return _open(file).schema
 
-    def read_file(
-        self, path: Path, place: None, columns: Sequence[str]
-    ) -> Iterator[pa.RecordBatch]:
+    def file_partitions(self, path: Path) -> Sequence[Partition]:
+        """A file's record batches. Their lengths come from one column, as the footer lacks them."""
+        with pa.memory_map(str(path)) as file:
+            reader = _open(file)
+            if not isinstance(reader, pa.RecordBatchFileReader):
+                return super().file_partitions(path)
+            count, schema = reader.num_record_batches, reader.schema
+            fixed = [i for i, field in enumerate(schema) if pa.types.is_primitive(field.type)]
+            narrow = _open(file, fixed[:1])
+            rows = [len(narrow.get_batch(i)) for i in range(count)]
+            width = max(8 * len(schema), file.size() // max(sum(rows), 1))
+        return chunk_partitions([(n, n * width) for n in rows])
+
+    def read_file(self, path: Path, place: range | None, columns: Sequence[str]) -> Iterator[Piece]:
         with pa.memory_map(str(path)) as file:
             names = _open(file).schema.names
-            fields = [names.index(name) for name in columns] or [0]
-            reader = _open(file, pa.ipc.IpcReadOptions(included_fields=fields))
-            if isinstance(reader, pa.RecordBatchFileReader):
-                reader = map(reader.get_batch, range(reader.num_record_batches))
-            for batch in reader:
+            reader = _open(file, [names.index(name) for name in columns])
+            for batch in reader if place is None else map(reader.get_batch, place):
                 batch.validate(full=True)  # the offsets come from the file as they are
                 yield batch
 
@@ -40,9 +49,8 @@ class ArrowFiles(Files):
                 writer.write_batch(batch)
 
 
-def _open(
-    file: pa.NativeFile, options: pa.ipc.IpcReadOptions | None = None
-) -> pa.RecordBatchReader:
+def _open(file: pa.NativeFile, fields: list[int] | None = None) -> pa.RecordBatchReader:
+    options = None if fields is None else pa.ipc.IpcReadOptions(included_fields=fields or [0])
     is_stream = file.read_at(6, 0) != b"ARROW1"
     file.seek(0)
     return (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file, options=options)

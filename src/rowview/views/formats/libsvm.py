@@ -183,6 +183,8 @@ class SvmFiles(Files):
             if n in columns and n in self._scalars
         }
         if wanted := [field for field in self._sizes if self._name(field) in columns]:
+            beyond = items.fields > max(self._sizes)
+            items.refuse(beyond, "field {field} is beyond n_fields. Raise it, or leave it out.")
             # Only a size that the user gave can be too small, and all fields share that.
             beyond = items.indices >= max(self._sizes.values()) + self._base
             items.refuse(beyond, "index {index} is beyond n_features. Raise it, or leave it out.")
@@ -248,8 +250,6 @@ class FfmFiles(SvmFiles):
         return f"field_{field}"
 
     def _vectors(self, items: _Items, fields: Sequence[int]) -> Iterator[Sparse]:
-        beyond = items.fields > max(self._sizes)
-        items.refuse(beyond, "field {field} is beyond n_fields. Raise it, or leave it out.")
         ranks = np.full(_MAX_FIELDS, -1, np.int32)
         ranks[fields] = np.arange(len(fields))
         starts = np.zeros((len(fields), len(items.offsets)), np.int64)

@@ -99,7 +99,7 @@ def _matrix(batch: Batch, name: str) -> sp.csr_array:
         known = keys[keys >= 0]
         parts = np.ones(len(known), np.int8), known, offsets_of(keys >= 0)
         return sp.csr_array(parts, shape=(len(keys), type.count))
-    rows = sp.csr_array(matrices.to_matrix(batch, [name]), copy=True)
+    rows = matrices.to_csr(matrices.as_sparse(batch[name])).copy()
     rows.sum_duplicates()
     return rows
 

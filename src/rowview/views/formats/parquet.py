@@ -1,6 +1,7 @@
 """Parquet, read with flat memory whatever the size of its row groups."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -8,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rowview.compute.settings import settings
+from rowview.compute.threads import Team
 from rowview.schema import Vector
 from rowview.schema.arrow_types import storage_schema
 from rowview.views.exports import record_batches
-from rowview.views.formats.files import Files
+from rowview.views.formats.files import AT_ONCE_BYTES, Files, chunk_partitions
 from rowview.views.plan import PARTITION_BYTES, Partition, Plan
-from rowview.views.source import row_bytes
+from rowview.views.source import Pending, Piece, row_bytes
 
-_SEQUENTIAL_BYTES = 128 << 20  # a row group above this is too large to hold at once
 _ROW_GROUP_BYTES = 32 << 20
 _PROBE_ROWS = 256
 
@@ -26,46 +28,65 @@ class ParquetFiles(Files):
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._footers: dict[Path, pq.FileMetaData] = {}
-        self._widths: dict[tuple[Path, str], float] = {}
+        self._leaves: dict[Path, list[str]] = {}  # the column that each stored leaf belongs to
+        self._widths: dict[Path, dict[str, float]] = {}
         super().__init__(paths)
 
     def file_schema(self, path: Path) -> pa.Schema:
         with pq.ParquetFile(path) as file:
             self._footers[path] = file.metadata
-            return file.schema_arrow
+            self._leaves[path] = [names[0] for names in file.reader.column_paths]
+            schema = file.schema_arrow
+        fixed = (f for f in schema if pa.types.is_primitive(f.type) and f.type != pa.null())
+        self._widths[path] = {field.name: field.type.bit_width / 8 for field in fixed}
+        return schema
 
     def file_partitions(self, path: Path) -> Sequence[Partition]:
-        """Row groups, with small neighbours taken together."""
-        footer, partitions = self._footers[path], []
-        first = position = rows = size = 0
-        for i in range(footer.num_row_groups):
-            rows += footer.row_group(i).num_rows
-            size += footer.row_group(i).total_byte_size
-            if size >= PARTITION_BYTES // 4 or i + 1 == footer.num_row_groups:
-                groups = range(first, i + 1)
-                partitions.append(Partition(groups, rows, position, size > _SEQUENTIAL_BYTES))
-                first, position, rows, size = i + 1, position + rows, 0, 0
-        return partitions
+        footer = self._footers[path]
+        groups = list(map(footer.row_group, range(footer.num_row_groups)))
+        # The footer's size is after encoding, which makes some values almost free.
+        return chunk_partitions(
+            [(g.num_rows, max(g.total_byte_size, 8 * g.num_rows * g.num_columns)) for g in groups]
+        )
 
-    def read_file(
-        self, path: Path, place: range, columns: Sequence[str]
-    ) -> Iterator[pa.RecordBatch]:
+    def read_file(self, path: Path, place: range, columns: Sequence[str]) -> Iterator[Piece]:
+        groups = list(map(self._footers[path].row_group, place))
+        rows, widths = sum(group.num_rows for group in groups), self._decoded_widths(path, columns)
+        wanted = set(columns)
+        leaves = [i for i, name in enumerate(self._leaves[path]) if name in wanted]
+        stored = max(
+            sum(group.column(i).total_uncompressed_size for i in leaves) / max(group.num_rows, 1)
+            for group in groups
+        )
+        width = max(stored, sum(widths[name] for name in columns), 1)
+        if not columns:
+            yield Pending(rows, lambda _: {})
+        elif rows * width <= AT_ONCE_BYTES:
+            yield Pending.whole(rows, partial(self._load, path, place, columns))
+        else:
+            with self._open(path) as file:
+                size = int(PARTITION_BYTES / width) + 1
+                threads = settings().threads > 1  # Arrow's own, which take a column each
+                pieces = file.iter_batches(size, list(place), list(columns), threads)
+                yield from _one_ahead(pieces) if threads else pieces
+
+    def _open(self, path: Path) -> pq.ParquetFile:
         # pyarrow's defaults would read whole row groups ahead.
         options = {"pre_buffer": False, "buffer_size": 1 << 20}
-        with pq.ParquetFile(path, metadata=self._footers[path], **options) as file:
-            width = max(
-                self._decoded_width(path, file, columns), _stored_width(file, place, columns)
-            )
-            rows = int(PARTITION_BYTES / (width + 1)) + 1
-            yield from file.iter_batches(rows, list(place), list(columns))
+        return pq.ParquetFile(path, metadata=self._footers[path], **options)
 
-    def _decoded_width(self, path: Path, file: pq.ParquetFile, columns: Sequence[str]) -> float:
-        """Bytes a row, from the first few. The footer understates values that repeat."""
-        if unknown := [name for name in columns if (path, name) not in self._widths]:
-            probe = next(file.iter_batches(_PROBE_ROWS, columns=unknown), None)
-            for name in unknown:
-                self._widths[path, name] = float(np.mean(row_bytes(probe[name]))) if probe else 0
-        return sum(self._widths[path, name] for name in columns)
+    def _load(self, path: Path, groups: range, columns: Sequence[str]) -> pa.Table:
+        with self._open(path) as file:
+            return file.read_row_groups(list(groups), list(columns), use_threads=False)
+
+    def _decoded_widths(self, path: Path, columns: Sequence[str]) -> dict[str, float]:
+        """Bytes a row in each column, from the first few. The footer understates what repeats."""
+        widths = self._widths[path]
+        if unknown := [name for name in columns if name not in widths]:
+            with self._open(path) as file:
+                probe = next(file.iter_batches(_PROBE_ROWS, columns=unknown))
+            widths |= {name: float(np.mean(row_bytes(probe[name]))) for name in unknown}
+        return widths
 
     @classmethod
     def write(cls, plan: Plan, file: IO[bytes]) -> None:
@@ -86,11 +107,15 @@ class ParquetFiles(Files):
                 writer.write_table(pa.Table.from_batches(group))
 
 
-def _stored_width(file: pq.ParquetFile, groups: range, columns: Sequence[str]) -> float:
-    """Bytes a row in the widest of these row groups, by the footer."""
-    wanted = set(columns)
-    leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in wanted]
-    return max(
-        sum(group.column(i).total_uncompressed_size for i in leaves) / max(group.num_rows, 1)
-        for group in map(file.metadata.row_group, groups)
-    )
+def _one_ahead(pieces: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Decode each piece while the one before it is in use."""
+
+    def advance(_: None) -> pa.RecordBatch | None:
+        return next(pieces, None)
+
+    with Team() as team:
+        piece = advance(None)
+        while piece is not None:
+            coming = team.submit(advance, None)
+            yield piece
+            piece = coming.result()
