@@ -11,8 +11,8 @@ from sklearn.utils import Tags
 from rowview.columns.bin_kernel import find_bins
 from rowview.columns.each import EachCategory, Names
 from rowview.columns.statistics import as_floats, moments, quantiles
-from rowview.columns.statistics_kernel import COUNT, HIGH, LOW
 from rowview.compute.kernels import Array, frozen
+from rowview.compute.moments import COUNT, HIGH, LOW
 from rowview.schema import TEXT, Batch, Column, Dense, Key, Type
 from rowview.schema.types import is_number
 from rowview.steps.parameters import require_choice, require_integer

@@ -15,7 +15,7 @@ from sklearn.utils import Tags
 from rowview.columns.categories import commonest, count_categories, item_of
 from rowview.columns.each import EachCategory, EachColumn, Names
 from rowview.columns.statistics import as_floats, is_dense_numeric, moments, quantiles
-from rowview.columns.statistics_kernel import COUNT, MEAN
+from rowview.compute.moments import COUNT, MEAN
 from rowview.errors import DataError, ParameterError
 from rowview.schema import Batch, Column, Dense, Schema, Type, Vector
 from rowview.schema.batch import Values

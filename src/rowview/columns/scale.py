@@ -10,8 +10,8 @@ from sklearn.utils import Tags
 from rowview.columns.categories import item_of
 from rowview.columns.each import EachColumn, Names
 from rowview.columns.statistics import as_floats, is_dense_numeric, moments, quantiles
-from rowview.columns.statistics_kernel import COUNT, HIGH, LOW, MEAN, SPREAD
 from rowview.compute.kernels import Array
+from rowview.compute.moments import COUNT, HIGH, LOW, MEAN, SPREAD
 from rowview.schema import Batch, Buffers, Column, Dense, Sparse, Type, Vector
 from rowview.schema.matrices import to_numpy
 from rowview.schema.types import is_numeric, same

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from rowview.columns.statistics_kernel import COUNT, HIGH, LOW, MEAN, SPREAD, moments_of
 from rowview.compute.kernels import Array, frozen
+from rowview.compute.moments import COUNT, HIGH, LOW, MEAN, SPREAD, merge_moments, moments_of
 from rowview.compute.settings import settings
 from rowview.compute.threads import ordered_map
 from rowview.errors import DataError
@@ -34,7 +34,7 @@ def as_floats(column: Dense) -> Array:
 
 
 def moments(plan: Plan, names: Sequence[str]) -> dict[str, Array]:
-    """For each column, a (5, slots) array whose rows `statistics_kernel` names."""
+    """For each column, a (5, slots) array whose rows `compute.moments` names."""
     found = fold(plan, names, partial(_moments, names), _merge, title="Measuring columns")
     for name, each in zip(names, found, strict=True):
         if not np.isfinite(each[[MEAN, SPREAD]]).all():
@@ -101,16 +101,7 @@ def _sparse_moments(column: Sparse) -> Array:
 
 
 def _merge(parts: list[list[Array]]) -> list[Array]:
-    merged = []
-    for column in zip(*parts, strict=True):
-        stack = np.stack(column, axis=1)
-        found = stack.sum(axis=1)
-        with np.errstate(invalid="ignore", over="ignore"):
-            found[MEAN] = (stack[COUNT] * stack[MEAN]).sum(axis=0) / np.maximum(found[COUNT], 1)
-            found[SPREAD] += (stack[COUNT] * (stack[MEAN] - found[MEAN]) ** 2).sum(axis=0)
-        found[LOW], found[HIGH] = stack[LOW].min(axis=0), stack[HIGH].max(axis=0)
-        merged.append(found)
-    return merged
+    return [merge_moments(column) for column in zip(*parts, strict=True)]
 
 
 def _values(slots: Sequence[tuple[str, int]], batch: Batch) -> list[Array]:

@@ -1,4 +1,6 @@
-"""The moments of each slot of a batch."""
+"""The moments of each slot of a batch, and how those of several batches merge."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -48,4 +50,15 @@ def moments_of(values: Array, slots: int) -> Array:
             low[j],
             high[j],
         )
+    return found
+
+
+def merge_moments(parts: Sequence[Array]) -> Array:
+    """The moments of all the rows, from those of each part."""
+    stack = np.stack(parts, axis=1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        found = stack.sum(axis=1)
+        found[MEAN] = (stack[COUNT] * stack[MEAN]).sum(axis=0) / np.maximum(found[COUNT], 1)
+        found[SPREAD] += (stack[COUNT] * (stack[MEAN] - found[MEAN]) ** 2).sum(axis=0)
+    found[LOW], found[HIGH] = stack[LOW].min(axis=0), stack[HIGH].max(axis=0)
     return found
