@@ -22,7 +22,7 @@ COLUMNS = {"id": [0, 1, 2], "": ["a", None, "c"], "tokens": [["x"], [], ["y", "z
 )
 def test_every_kind_of_table_gives_the_same_view(make):
     rows = rv.view(make(COLUMNS))
-    assert repr(rows) == "View(id: int64, : text, tokens: vector<text, *>)"
+    assert repr(rows.schema) == "Schema(id: int64, : text, tokens: vector<text, *>)"
     assert rows.to_arrow().to_pydict() == COLUMNS
     assert rows.to_polars().to_dict(as_series=False) == COLUMNS
     assert pa.table(rows).to_pydict() == pa.table(rows).to_pydict() == COLUMNS

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Self, overload
 
 from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils._repr_html.estimator import _VisualBlock
 from sklearn.utils.metaestimators import available_if
 
 from rowview.compute.kernels import Array
@@ -221,6 +222,14 @@ class Chain(Estimator):
             if isinstance(step, Estimator)
         ]
         return twin
+
+    def _sk_visual_block_(self) -> _VisualBlock:
+        """What scikit-learn's diagram draws: the steps in series, as for a `Pipeline`."""
+        steps = [step for _, step in self.steps]
+        names = [f"{name}: {type(step).__name__}" for name, step in self.steps]
+        return _VisualBlock(
+            "serial", steps, names=names, name_details=[*map(str, steps)], dash_wrapped=False
+        )
 
     def __sklearn_tags__(self) -> Tags:
         steps = self.leaves()

@@ -9,6 +9,7 @@ from rowview.compute.progress import Progress
 from rowview.compute.settings import settings
 from rowview.compute.threads import ordered_map
 from rowview.schema import Batch
+from rowview.views.glance import before_batch, before_whole_pass
 from rowview.views.plan import Partition, Plan, Task, row_count
 
 R = TypeVar("R")
@@ -27,14 +28,17 @@ def map_batches(
 ) -> Generator[R, None, None]:
     """`function` of each batch that has rows: computed in parallel, and given in order.
 
-    Where batches begin and end does not depend on the number of threads. With a `title`, long work
-    shows a progress bar.
+    Where batches begin and end does not depend on the number of threads. A `title` marks a pass
+    over the whole plan: it shows a progress bar if it is long, and a preview does not start it.
     """
 
     def run(task: Task) -> tuple[int, R] | None:
+        before_batch()
         batch = task()
         return (len(batch), function(batch)) if len(batch) else None
 
+    if title:
+        before_whole_pass(plan)
     columns = plan.schema.select(dict.fromkeys(columns)).names
     limit = max_rows or settings().batch_rows
     partitions = plan.partitions() if partitions is None else partitions
@@ -119,4 +123,5 @@ def counted(plan: Plan, partition: Partition) -> Partition:
     """A partition that knows its rows. Counting them computes only what filters need."""
     if partition.rows is not None:
         return partition
+    before_whole_pass(plan)
     return replace(partition, rows=sum(map_batches(plan, [], len, partitions=[partition])))

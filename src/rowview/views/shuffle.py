@@ -11,6 +11,7 @@ from rowview.errors import ParameterError, require_count
 from rowview.schema import Batch
 from rowview.views import schedule
 from rowview.views.chunks import Chunks, Unit
+from rowview.views.glance import before_whole_pass
 from rowview.views.plan import BATCH_BYTES, PARTITION_ROWS, Partition, Plan, Task, row_count, runs
 
 
@@ -44,6 +45,7 @@ class Shuffled(Plan):
             is_full = row_count(self.source.partitions()) == count
             places = runs(count, PARTITION_ROWS)
             return [Partition(run, len(run) if is_full else None) for run in places]
+        before_whole_pass(self.source)
         layout = self.chunks.layout(self.window, self.unit)
         windows = schedule.windows(layout.sizes, layout.window, self.seed, self.epoch)
         held = ([layout.chunks[i] for i in window] for window in windows)

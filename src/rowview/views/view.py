@@ -16,12 +16,13 @@ from rowview.errors import ParameterError, require_count
 from rowview.schema import Schema
 from rowview.schema.roles import Roles
 from rowview.schema.schema import as_names
-from rowview.views import exports, formats
+from rowview.views import display, exports, formats
 from rowview.views.batches import Batches, Format
 from rowview.views.cache import Cached
 from rowview.views.chunks import Chunks, Unit
 from rowview.views.cursor import Cursor, tuples
 from rowview.views.dealing import dealt, whole
+from rowview.views.describe import profile
 from rowview.views.expressions import with_expressions
 from rowview.views.frames import to_polars
 from rowview.views.join import How, Joined
@@ -155,6 +156,10 @@ class View:
         known = row_count(self.plan.partitions())
         return sum(map_batches(self.plan, [], len, title="Counting")) if known is None else known
 
+    def describe(self) -> pl.DataFrame:
+        """A row of statistics for each column, from one pass in bounded memory."""
+        return profile(self.plan)
+
     def explain(self) -> str:
         """The plan, last node first."""
         return "\n".join("  " * depth + str(node) for depth, node in self.plan.walk())
@@ -242,7 +247,10 @@ class View:
         return exports.to_reader(self.plan).__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
-        return f"View({', '.join(map(str, self.schema))})"
+        return display.as_text(self.plan)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.plan)
 
     def _names(self, *columns: Names) -> list[str]:
         return [self.schema[name].name for names in columns for name in as_names(names)]

@@ -1,0 +1,92 @@
+"""Values as short texts: keys by what they stand for, and vectors by their named slots."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rowview.compute.kernels import Array
+from rowview.schema import Batch, Column, Key, Sparse, Vector
+from rowview.schema.arrow_arrays import with_items
+from rowview.schema.types import is_number
+from rowview.views.frames import to_polars
+
+_ITEMS = 4
+_TEXT_WIDTH = 60
+_ITEM_WIDTH = 24
+
+
+def cells(batch: Batch, name: str) -> list[str]:
+    """A text for each row of a column."""
+    column = batch.schema[name]
+    type, array = column.type, batch.decoded(name)
+    if not isinstance(type, Vector):
+        return [_scalar(value, _TEXT_WIDTH) for value in _values(array)]
+    if type.sparse:
+        rows = batch.get(name, Sparse)
+        spans = map(slice, rows.offsets, rows.offsets[1:])
+        return [_top_slots(column, rows.indices[span], rows.values[span]) for span in spans]
+    if isinstance(type.item, Key) and column.list_keys is not None:
+        array = with_items(array, column.list_keys().take)
+    elif is_number(type.item) and len(type.shape) == 1 and column.slot_names:
+        return [_named(column, row.values) if row.is_valid else "null" for row in array]
+    return [_nested(row, _ITEMS) for row in array]
+
+
+def printable(text: str, width: int | None = None) -> str:
+    """One line that cannot drive a terminal, cut to `width` characters."""
+    if width is not None and len(text) > width:
+        text = text[: width - 1] + "…"
+    return "".join(c if c.isprintable() or c in "\u200c\u200d" else repr(c)[1:-1] for c in text)
+
+
+def _values(array: pa.Array) -> list[Any]:
+    if pa.types.is_temporal(array.type):  # Arrow needs pandas to hand out nanoseconds
+        return to_polars(pa.table([array], ["x"])).to_series().to_list()
+    return array.to_pylist()
+
+
+def _scalar(value: object, width: int) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, str):
+        return f'"{printable(value, width)}"'
+    if isinstance(value, float):  # an amount keeps its cents, and an id its digits
+        return f"{value:.6g}" if abs(value) < 1e4 else f"{round(value, 2):.15g}"
+    return printable(str(value), width)
+
+
+def _item(value: object) -> str:
+    is_small = isinstance(value, float) and abs(value) < 100
+    return f"{value:.3g}" if is_small else _scalar(value, _ITEM_WIDTH)
+
+
+def _nested(row: pa.Scalar, limit: int) -> str:
+    if not row.is_valid:
+        return "null"
+    first = row.values[:limit]
+    if isinstance(first, pa.FixedSizeListArray | pa.LargeListArray):
+        return f"[{_some((_nested(inner, 2) for inner in first[:2]), len(row))}]"
+    return f"[{_some(map(_item, _values(first)), len(row))}]"
+
+
+def _named(column: Column, items: pa.Array) -> str:
+    return _top_slots(column, np.arange(len(items)), items.to_numpy(zero_copy_only=False))
+
+
+def _top_slots(column: Column, slots: Array, values: Array) -> str:
+    """The slots of greatest magnitude, or all in their own order if they are few."""
+    by = slots if len(slots) <= _ITEMS else -np.abs(values.astype(np.float64))
+    top = np.argsort(by, kind="stable")[:_ITEMS]
+    names = column.slot_names
+    pairs = (
+        f"{printable(names[slot], _ITEM_WIDTH) if names else slot}: {_item(value)}"
+        for slot, value in zip(slots[top].tolist(), values[top].tolist(), strict=True)
+    )
+    return f"{{{_some(pairs, len(slots))}}}"
+
+
+def _some(texts: Iterable[str], total: int) -> str:
+    shown = list(texts)
+    return ", ".join(shown + [f"… {total - len(shown):,} more"] * (total > len(shown)))
