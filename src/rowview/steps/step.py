@@ -102,6 +102,10 @@ class Step(Estimator):
         names = getattr(self, self.input_parameter)
         return None if names is None else as_names(names)
 
+    def default_inputs(self, offered: Sequence[Column]) -> list[str]:
+        """The columns to read when the user names none."""
+        return [column.name for column in offered if self.suits(column.type)]
+
     def reserved(self) -> frozenset[str]:
         return super().reserved() | {name for name in self.roles(Schema([])) if name is not None}
 
@@ -191,7 +195,7 @@ class Step(Estimator):
         if self.is_fitted:
             return Schema(self._as_fitted(schema[column.name], column) for column in self.inputs_)
         if (names := self.input_names()) is None:
-            names = [c.name for c in schema if c.name not in reserved and self.suits(c.type)]
+            names = self.default_inputs([c for c in schema if c.name not in reserved])
         if not names:
             raise SchemaError(f"It needs {self.wants}, and finds none to read in {schema}.")
         for column in (inputs := schema.select(names)):
