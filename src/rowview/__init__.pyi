@@ -29,6 +29,7 @@ from .steps.saving import load as load
 from .steps.step import Step as Step
 from .temporal.lags import Lags as Lags
 from .temporal.windows import Windows as Windows
+from .text.lda import LDA as LDA
 from .text.ngrams import NGrams as NGrams
 from .views.cursor import Cursor as Cursor
 from .views.getters import VectorValue as VectorValue

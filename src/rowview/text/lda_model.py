@@ -1,0 +1,188 @@
+"""Topics as the kernels read them, and the two things computed from them for some documents."""
+
+import itertools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import digamma
+
+from rowview.compute.kernels import Array, aligned_zeros, frozen
+from rowview.compute.lanes import WIDTH
+from rowview.compute.threads import Team
+from rowview.schema import Sparse
+from rowview.text import lda_kernel
+
+_PIECE = 1 << 21  # entries times topics in one call of a kernel: about a millisecond
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far inference goes in a document: see `lda_kernel.infer_document`."""
+
+    sweeps: int
+    tolerance: float
+
+
+THOROUGH = Effort(50, 2e-3)
+
+
+@dataclass
+class Model:
+    """See `lda_kernel` for the layout. `table` is (words, width)."""
+
+    topics: int
+    table: Array
+    inverse: Array
+    prior: Array
+
+    @classmethod
+    def of(cls, components: Array, prior: Array) -> Self:
+        """A model with its own copy of `components`, which is (topics, words)."""
+        topics, words = components.shape
+        width = padded(topics)
+        model = cls(topics, blank_table(words, width), aligned_zeros(width), aligned_zeros(width))
+        model.table[:, :topics] = components.T
+        model.inverse[:topics] = 1 / model.table.sum(axis=0, dtype=np.float64)[:topics]
+        model.prior[:topics] = prior
+        return model
+
+    @property
+    def width(self) -> int:
+        return len(self.prior)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Documents to learn from, as float32 counts, and the float32 weight of each."""
+
+    documents: Sparse
+    weights: Array
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """All that training needs from some documents. Every field is a plain sum over them.
+
+    Attributes:
+        expected: Each word's expected count in each topic, laid out as `Model.table`.
+        draws: For each topic, the expected count of words that took it from the document prior,
+            and not from an earlier word. Over `chances` it is a better prior (Minka 2000).
+        tokens: The count of words.
+        log_likelihood: That of each word, given the other words of its document.
+    """
+
+    expected: Array
+    draws: Array
+    chances: float
+    tokens: float
+    log_likelihood: float
+
+
+def proportions(model: Model, documents: Sparse) -> Array:
+    """Each document's share of each topic, as (documents, topics)."""
+    thetas, scales = _outputs(model, documents)
+    for piece in _pieces(documents.offsets, model.width):
+        _infer(model, documents, THOROUGH, thetas, scales, piece)
+    thetas = thetas.reshape(-1, model.width)[:, : model.topics]
+    return thetas / thetas.sum(axis=1, keepdims=True)
+
+
+def statistics(
+    model: Model, block: Block, effort: Effort, team: Team, out: Array | None = None
+) -> Statistics:
+    """What a block says of the topics. It is the same for any size of team, and changes nothing.
+
+    `out` is a table to overwrite with the expected counts.
+    """
+    documents, weights = block.documents, frozen(block.weights)
+    offsets, words, counts = _arrays(documents)
+    thetas, scales = _outputs(model, documents)
+
+    def infer(piece: tuple[int, int]) -> Array:
+        _infer(model, documents, effort, thetas, scales, piece)
+        return _document_sums(model, block, thetas, scales, *piece)
+
+    jobs: list[Callable[[], Any]] = [partial(infer, p) for p in _pieces(offsets, model.width)]
+    jobs.insert(0, partial(lda_kernel.group_by_word, offsets, words, documents.size))
+    (starts, owners, entries), *sums = team.map(operator.call, jobs)
+
+    expected = blank_table(*model.table.shape) if out is None else out
+    table, inverse, _ = _topic_arrays(model)
+    arrays = (counts, weights, scales, thetas, table, inverse, expected.reshape(-1))
+    team.map(
+        lambda piece: lda_kernel.count_words(*piece, starts, owners, entries, *arrays),
+        _pieces(starts, model.width),
+    )
+    summed = np.sum(sums, axis=0)
+    return Statistics(expected, summed[3 : 3 + model.topics], *summed[:3])
+
+
+def _document_sums(
+    model: Model, block: Block, thetas: Array, scales: Array, first: int, last: int
+) -> Array:
+    offsets, weights = block.documents.offsets[first : last + 1], block.weights[first:last]
+    entries = slice(offsets[0], offsets[-1])
+    counts, starts = block.documents.values[entries], offsets[:-1] - offsets[0]
+    lengths = np.add.reduceat(counts, starts).astype(np.float64)
+    strength = model.prior.sum(dtype=np.float64)
+    rest = strength + lengths - np.minimum(lengths / np.diff(offsets), 1)
+    surprise = np.add.reduceat(counts * np.log(scales[entries]), starts) + lengths * np.log(rest)
+    chances = digamma(strength + lengths) - digamma(strength)
+    prior = model.prior
+    n = np.maximum(thetas.reshape(-1, model.width)[first:last] - prior, 1e-20)
+    used = -np.expm1(-n)
+    draws = used * (1 + prior * np.log((n / used + (prior - 0.5)) / (prior + 0.5)))
+    return np.concatenate(
+        [
+            [(weights * chances).sum(), (weights * lengths).sum(), -(weights * surprise).sum()],
+            np.einsum("d,dk->k", weights, draws),
+        ]
+    )
+
+
+def padded(topics: int) -> int:
+    return -(-topics // WIDTH) * WIDTH
+
+
+def blank_table(words: int, width: int) -> Array:
+    return aligned_zeros(words * width).reshape(words, width)
+
+
+def _pieces(offsets: Array, width: int) -> list[tuple[int, int]]:
+    """Runs of rows that are about equal in work. They depend on nothing but the rows."""
+    rows = len(offsets) - 1
+    work = int(offsets[-1]) + rows
+    count = work * (width + 32) // _PIECE + 1
+    if count == 1:
+        return [(0, rows)]
+    cuts = np.searchsorted(offsets + np.arange(rows + 1), np.arange(count + 1) * work // count)
+    return list(itertools.pairwise(np.unique(cuts).tolist()))
+
+
+def _outputs(model: Model, documents: Sparse) -> tuple[Array, Array]:
+    thetas = aligned_zeros(len(documents) * model.width)
+    return thetas, np.empty(len(documents.indices), np.float32)
+
+
+def _infer(
+    model: Model,
+    documents: Sparse,
+    effort: Effort,
+    thetas: Array,
+    scales: Array,
+    piece: tuple[int, int],
+) -> None:
+    arrays = (*_arrays(documents), *_topic_arrays(model))
+    lda_kernel.infer_documents(*piece, *arrays, effort.sweeps, effort.tolerance, thetas, scales)
+
+
+def _arrays(documents: Sparse) -> tuple[Array, Array, Array]:
+    return frozen(documents.offsets), frozen(documents.indices), frozen(documents.values)
+
+
+def _topic_arrays(model: Model) -> tuple[Array, Array, Array]:
+    return frozen(model.table.reshape(-1)), frozen(model.inverse), frozen(model.prior)
