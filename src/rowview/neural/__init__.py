@@ -1,0 +1,24 @@
+"""Neural networks from a few settings, as steps. They need the `neural` extra, which is PyTorch.
+
+Every network is made of the same parts: inputs, a body, perhaps a decoder, and a head.
+"""
+
+# ruff: noqa: E402
+from rowview.errors import import_extra
+
+import_extra("torch", "neural")
+
+from rowview.neural.evaluation import Evaluation
+from rowview.neural.language_model import LanguageModel
+from rowview.neural.rows import Classifier, Regressor
+from rowview.neural.sequence_to_sequence import SequenceToSequence
+from rowview.neural.tagger import Tagger
+
+__all__ = [
+    "Classifier",
+    "Evaluation",
+    "LanguageModel",
+    "Regressor",
+    "SequenceToSequence",
+    "Tagger",
+]

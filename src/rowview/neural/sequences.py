@@ -1,0 +1,72 @@
+"""What the steps that write tokens share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from torch import Tensor
+
+from rowview.compute.kernels import Array
+from rowview.errors import SchemaError
+from rowview.neural import codings
+from rowview.neural.bodies import Layer
+from rowview.neural.codings import Tokens, is_sequence
+from rowview.neural.decoders import Decoder
+from rowview.neural.evaluation import Evaluated
+from rowview.neural.inputs import Embedding
+from rowview.neural.layout import Layout
+from rowview.schema import Column, Dense, Ragged, Schema, Type
+from rowview.schema.arrow_types import read_type, storage_type
+from rowview.schema.types import can_stand_for, describe, is_category
+from rowview.steps.step import derived
+
+
+class SequenceModel(Evaluated):
+    """A step whose label is a list of tokens."""
+
+    vocabulary_: tuple[Any, ...]
+
+    @derived
+    def vocabulary(self) -> Tokens:
+        return codings.from_plain(self.vocabulary_)
+
+    @property
+    def token_type(self) -> Type:
+        return read_type(self.vocabulary.values.type) if hasattr(self, "vocabulary_") else pa.null()
+
+    def predict(self, X: Any) -> Array:
+        """The `prediction` column, as an array of objects."""
+        self.require_fitted()
+        return self.build(self.view_of(X)).to_numpy("prediction")
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """One minus the error rate."""
+        return 1 - self.evaluate(X, y).error_rate
+
+    def feature_columns(self, schema: Schema) -> list[str]:
+        return ["prediction"]
+
+    def check_label(self, label: Column) -> None:
+        item = codings.item_type(label.type)
+        if not (is_sequence(label.type) and is_category(item)):
+            raise SchemaError(
+                f"It needs a list of tokens a row, but {label.name!r} is {describe(label.type)}. "
+                'To make tokens of text, use pl.col(...).str.split(" ").'
+            )
+        if self.is_fitted and not can_stand_for(read_type(storage_type(item)), self.token_type):
+            raise SchemaError(f"Its tokens are {describe(self.token_type)}, but here is {label}.")
+
+    def decoder(
+        self, size: int, guide: int, layers: Sequence[Layer], source: int = 0, **options: Any
+    ) -> Decoder:
+        """A decoder that embeds the previous token in `size` numbers, beside a guide."""
+        embedding = Embedding(self.vocabulary, size, extra=1)
+        return Decoder(embedding, self.stack(size + guide, layers, **options), source)
+
+    def written(self, ids: Ragged) -> pa.Array:
+        """Lists of ids as lists of the user's tokens."""
+        return pa.LargeListArray.from_arrays(ids.offsets, self.vocabulary.decode(ids.items.values))  # type: ignore[union-attr]
+
+
+def by_step(values: Tensor, layout: Layout) -> Ragged:
+    return Ragged(layout.offsets, Dense(values.cpu().numpy()))

@@ -1,0 +1,306 @@
+"""What the neural steps share: reading columns, building the network, and running it."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+import torch
+from sklearn.utils import Tags
+
+from rowview.compute.kernels import Array
+from rowview.compute.settings import settings
+from rowview.errors import DataError, ParameterError, SchemaError
+from rowview.neural import codings, fitting
+from rowview.neural.bodies import Body
+from rowview.neural.codings import Coding, Numbers, SparseNumbers, Tokens, is_sequence, items_of
+from rowview.neural.examples import Examples, in_first_order, joined_rows
+from rowview.neural.inputs import Inputs
+from rowview.neural.layout import Memory
+from rowview.neural.network import Network
+from rowview.neural.options import Options
+from rowview.neural.runtime import chosen_device, torch_threads
+from rowview.neural.trainer import Trainer
+from rowview.schema import Batch, Buffers, Column, Dense, Ragged, Schema, Type, Vector
+from rowview.schema.batch import Values
+from rowview.schema.schema import as_names
+from rowview.steps.parameters import require_choice, require_integer
+from rowview.steps.step import Step, derived
+from rowview.steps.training import Training
+from rowview.views.view import View
+
+STEPS_AT_ONCE = 2048
+"""The size of a minibatch outside training."""
+
+Reading: TypeAlias = Callable[[Network, Examples, Memory | None], Buffers]
+"""Computes one result for each row of a minibatch."""
+Runner: TypeAlias = Callable[[Reading], Any]
+"""Gives a reading's results for every row of a batch."""
+
+
+class NeuralStep(Options, Step):
+    """A subclass says how to read its label, which parts make its network, and what it adds."""
+
+    input_parameter = "features"
+    wants = "numbers, text, vectors or sequences"
+    fix = "A step of several numbers must be a vector of fixed size, such as a Polars Array."
+    design_: dict[str, Any]
+    """The parameters as they were when it was fitted."""
+    codings_: dict[str, tuple[Any, ...]]
+    weights_: dict[str, Array]
+    history_: pl.DataFrame
+    n_iter_: int
+    n_skipped_: int
+
+    def suits(self, type: Type) -> bool:
+        return codings.is_readable(type)
+
+    @abstractmethod
+    def check_label(self, label: Column) -> None:
+        """Raise SchemaError if this cannot be the label, or is unlike the fitted one."""
+
+    @abstractmethod
+    def learn_label(self, data: Training) -> None:
+        """Set what `target` needs, or check it against the data if `data.resume`."""
+
+    @abstractmethod
+    def target(self, batch: Batch, label: str) -> Buffers:
+        """The label as the head takes it. An unknown class is -1."""
+
+    @abstractmethod
+    def assemble(self, inputs: Inputs) -> Network:
+        """The network that reads these inputs."""
+
+    @abstractmethod
+    def outputs(self, run: Runner) -> Mapping[str, Values]:
+        """The new columns."""
+
+    def has_label(self, batch: Batch, label: str) -> Array:
+        return ~batch.arrow(label).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+    def strata(self, batch: Batch, label: str) -> Array | None:
+        """The classes that the automatic hold-out keeps in proportion."""
+        return None
+
+    def why_not_in_pieces(self) -> str | None:
+        """The setting that makes an output depend on later steps, if one does."""
+        return None
+
+    def feature_names(self) -> list[str]:
+        """The columns that the network's `Inputs` read."""
+        return self.inputs_.names
+
+    @property
+    def has_steps(self) -> bool:
+        return any(is_sequence(self.inputs_[name].type) for name in self.feature_names())
+
+    def learn(self, data: Training) -> None:
+        fitting.fit(self, data)
+
+    def teacher(
+        self, trainer: Trainer, feed: fitting.Feed, random: np.random.Generator
+    ) -> Callable[[View], float]:
+        """The function that makes one pass over some rows, and gives its loss."""
+        return lambda rows: trainer.train(feed.shuffled(rows, random))
+
+    def learn_features(self, rows: View) -> None:
+        names = self.feature_names()
+        self.codings_ = {name: codings.plain(self._learn_coding(rows, name)) for name in names}
+
+    def _learn_coding(self, rows: View, name: str) -> Coding:
+        type = rows.schema[name].type
+        item = codings.item_type(type)
+        if codings.is_tokens(type) or name in as_names(self.categorical):
+            return Tokens.learn(rows, name, self.min_frequency)
+        kind = SparseNumbers if isinstance(item, Vector) and item.sparse else Numbers
+        return kind.learn(rows, name, self.standardize)
+
+    def check(self, schema: Schema, reserved: frozenset[str]) -> Schema:
+        after = super().check(schema, reserved)
+        inputs = self._inputs(schema, reserved)
+        with self._named_in_errors():
+            for column in inputs.select(as_names(self.categorical)):
+                if isinstance(codings.item_type(column.type), Vector):
+                    raise SchemaError(f"A category is one value, not {column}.")
+            if isinstance(self.embedding_size, dict):
+                schema.select(self.embedding_size)
+            self.check_inputs(inputs, schema)
+        return after
+
+    def check_roles(self, schema: Schema) -> None:
+        Step.check_roles(self, schema)
+        self.check_label(schema[self.label_in(schema)])
+
+    def label_in(self, schema: Schema) -> str:
+        if (label := self.roles(schema)[0]) is None:
+            raise SchemaError("It requires y to be passed, but the target y is None. Set label=.")
+        return label
+
+    def check_inputs(self, inputs: Schema, schema: Schema) -> None:
+        """Raise SchemaError if these columns do not suit the settings."""
+
+    def examples(self, batch: Batch, label: str | None = None) -> Examples:
+        inputs: list[Buffers] = []
+        sequences: dict[str, Array] = {}
+        for name, coding in self.input_codings.items():
+            column = batch[name]
+            items = coding.encode(items_of(column), name)
+            if isinstance(column, Ragged):
+                sequences[name] = column.offsets
+            inputs.append(Ragged(column.offsets, items) if isinstance(column, Ragged) else items)
+        require_aligned(sequences)
+        return Examples(batch.row_ids, inputs, None if label is None else self.target(batch, label))
+
+    def beside_steps(self, batch: Batch, label: str, items: Dense) -> Ragged:
+        """The encoded items of a label that has one for each step of the input."""
+        source = next(column.name for column in self.inputs_ if is_sequence(column.type))
+        offsets = {name: batch.get(name, Ragged).offsets for name in (source, label)}
+        require_aligned(offsets)
+        return Ragged(offsets[label], items)
+
+    def blueprint(self) -> Network:
+        """The network as it was trained, with no memory behind its weights."""
+        trained = copy.copy(self)
+        trained.set_params(**self.design_)
+        trained.check_parameters()
+        sizes = [trained.embedding_width(name) for name in self.input_codings]
+        with torch.device("meta"):
+            inputs = Inputs([*self.input_codings.values()], sizes, trained.dropout)
+            return trained.assemble(inputs)
+
+    def stack(self, inputs: int, layers: Any, **options: Any) -> Body:
+        return Body(
+            inputs, layers, dropout=self.dropout, initial_state=self.initial_state, **options
+        )
+
+    @derived
+    def input_codings(self) -> dict[str, Coding]:
+        return {name: codings.from_plain(saved) for name, saved in self.codings_.items()}
+
+    @derived
+    def _networks(self) -> dict[torch.device, Network]:
+        return {}
+
+    @property
+    def network(self) -> Network:
+        """The fitted `torch.nn.Module`, on the device in use."""
+        self.require_fitted()
+        return self._network_on(chosen_device())
+
+    def _network_on(self, device: torch.device) -> Network:
+        if device not in self._networks:
+            network = self.blueprint()
+            network.adopt(self.weights_)
+            self._networks[device] = network.requires_grad_(False).to(device)
+        return self._networks[device]
+
+    def check_state(self) -> None:
+        super().check_state()
+        if list(self.codings_) != self.feature_names():
+            raise ValueError("the codings are not those of the inputs")
+        self._network_on(torch.device("cpu"))
+
+    def apply(self, batch: Batch) -> Mapping[str, Values]:
+        return self.outputs(partial(self.read, self.unlabelled(batch)))
+
+    def unlabelled(self, batch: Batch) -> Examples:
+        return self.examples(batch)
+
+    def read(self, examples: Examples, reading: Reading) -> Any:
+        network, lengths = self.network, examples.lengths()
+        threads = settings().threads if lengths.sum() > STEPS_AT_ONCE else 1
+        with torch_threads(threads), torch.inference_mode():
+            parts = [reading(network, e, None) for e in examples.minibatches(STEPS_AT_ONCE, None)]
+        return in_first_order(parts, lengths)
+
+    def serving(self, stateful: bool) -> Callable[[Batch], Mapping[str, Values]]:
+        if not (stateful and any(is_sequence(column.type) for column in self.inputs_)):
+            return self.apply
+        if reason := self.why_not_in_pieces():
+            raise ParameterError(
+                f"{type(self).__name__} needs each sequence whole, because of {reason}. "
+                "Change that, or leave out stateful=True."
+            )
+        return partial(self._go_on, {})
+
+    def _go_on(self, memory: Memory, batch: Batch) -> Mapping[str, Values]:
+        """Take each row for the next piece of one sequence."""
+        examples, before = self.unlabelled(batch), dict(memory)
+
+        def run(reading: Reading) -> Buffers:
+            state = dict(before)  # each column that is asked for starts from the same place
+            with torch_threads(1), torch.inference_mode():
+                pieces = (examples[i : i + 1] for i in range(len(examples)))
+                parts = [reading(self.network, piece, state) for piece in pieces]
+            memory.update(state)
+            return joined_rows(parts)
+
+        return self.outputs(run)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.sparse = inputs.string = True
+        return tags
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Encoding(NeuralStep):
+    """A step whose body reads its features, and may read ahead in them.
+
+    Attributes:
+        bidirectional: Recurrent layers also read backward, and so are twice as wide.
+        look_ahead: How many later steps to set beside each step of a sequence.
+    """
+
+    bidirectional: bool = False
+    look_ahead: int = 0
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        require_choice(self, "bidirectional", True, False)
+        require_integer(self, "look_ahead", 0)
+
+    def check_inputs(self, inputs: Schema, schema: Schema) -> None:
+        for name in ("bidirectional", "look_back", "look_ahead", "recurrent_layers"):
+            if getattr(self, name):
+                require_sequence(inputs, f"{name}={getattr(self, name)}")
+
+    def encoder(self, inputs: Inputs) -> Body:
+        return self.stack(
+            inputs.width,
+            self.layers(self.has_steps),
+            context=(self.look_back, self.look_ahead),
+            bidirectional=self.bidirectional,
+            direct=self.direct,
+        )
+
+    def summary_width(self, body: Body) -> int:
+        return body.width * (1 + self.has_steps)
+
+    def why_not_in_pieces(self) -> str | None:
+        return "bidirectional or look_ahead" if self.network.body.looks_ahead else None
+
+
+def require_sequence(inputs: Schema, what: str) -> None:
+    if not any(is_sequence(column.type) for column in inputs):
+        raise SchemaError(
+            f"{what} needs a column of lists, and finds none in {inputs}. "
+            'To make tokens of text, use pl.col(...).str.split(" ").'
+        )
+
+
+def require_aligned(offsets: Mapping[str, Array]) -> None:
+    """Sequences that are read side by side must be equally long in every row."""
+    names = list(offsets)
+    for name in names[1:]:
+        expected, found = np.diff(offsets[names[0]]), np.diff(offsets[name])
+        if (differ := np.flatnonzero(expected != found)).size:
+            raise DataError(
+                f"A row has {expected[differ[0]]} steps of {names[0]!r} and {found[differ[0]]} of "
+                f"{name!r}. They are read side by side, so they must be equally long."
+            )

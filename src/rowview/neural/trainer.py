@@ -1,0 +1,100 @@
+"""Gradient descent on a network, a pass at a time."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from rowview.compute.kernels import Array
+from rowview.neural.examples import Examples
+from rowview.neural.network import Network
+
+Report: TypeAlias = Callable[[Examples, Array], None]
+"""Hears the loss of each output of a minibatch."""
+
+
+class Trainer:
+    """AdamW at a constant rate. The result of a pass is the mean of the weights along it.
+
+    That mean has far less noise than the last weights, as if the rate had been lowered, so there
+    is no schedule to tune and training can stop after any pass.
+
+    Args:
+        outputs_per_step: The outputs in a typical minibatch. Dividing every loss by this one number
+            gives all outputs the same say, whatever minibatch they fall in.
+        steps_per_pass: About how many minibatches a pass has.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        *,
+        learning_rate: float,
+        decay: float,
+        max_grad_norm: float | None,
+        outputs_per_step: float,
+        steps_per_pass: int,
+        seed: int,
+    ) -> None:
+        self.network, self.averaged = network, copy.deepcopy(network).requires_grad_(False)
+        tables = [m.weight for m in network.modules() if getattr(m, "sparse", False)]
+        self._dense = [p for p in network.parameters() if not any(p is each for each in tables)]
+        self._optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(self._dense, learning_rate, weight_decay=decay, fused=True),
+            *([torch.optim.SparseAdam(tables, learning_rate)] if tables else []),
+        ]
+        self._max_grad_norm, self._scale = max_grad_norm, 1 / outputs_per_step
+        self._sample_every = max(steps_per_pass // 32, 4)
+        self._random = torch.Generator(self._dense[0].device).manual_seed(seed)
+
+    def train(self, minibatches: Iterable[Examples], report: Report | None = None) -> float:
+        """Make one pass, leave its result in `averaged`, and give its mean loss."""
+        totals, weight, samples = [], 0.0, 0
+        for step, examples in enumerate(minibatches, 1):
+            losses, total, count = _weighed(self.network, examples, self._random)
+            (total * self._scale).backward()
+            if self._max_grad_norm is not None:
+                nn.utils.clip_grad_norm_(self._dense, self._max_grad_norm, foreach=True)
+            for optimizer in self._optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+            totals.append(total.item())
+            weight += count
+            if report is not None:
+                report(examples, losses.detach().cpu().numpy())
+            if step % self._sample_every == 0:
+                samples += 1
+                self._average(1 / samples)
+        self._average(1 / (samples + 1))
+        return sum(totals) / weight
+
+    @torch.no_grad()
+    def restart_from(self, weights: Mapping[str, Array]) -> None:
+        for name, parameter in self.network.named_parameters():
+            parameter.copy_(torch.from_numpy(weights[name]))
+
+    @torch.no_grad()
+    def _average(self, share: float) -> None:
+        for mean, now in zip(self.averaged.parameters(), self.network.parameters(), strict=True):
+            mean.lerp_(now, share)
+
+
+@torch.inference_mode()
+def mean_loss(network: Network, minibatches: Iterable[Examples]) -> float:
+    """The weighted mean over outputs, without dropout or noise."""
+    sums = [_weighed(network, examples, None)[1:] for examples in minibatches]
+    return sum(total.item() for total, _ in sums) / sum(count for _, count in sums)
+
+
+def _weighed(
+    network: Network, examples: Examples, random: torch.Generator | None
+) -> tuple[Tensor, Tensor, float]:
+    """Each output's loss, their weighted sum, and the sum of the weights."""
+    losses, layout = network.losses(examples, random)
+    if (weights := examples.weights) is None:
+        return losses, losses.sum(), len(losses)
+    if layout is not None:
+        weights = weights.repeat(layout.lengths)
+    return losses, losses @ torch.from_numpy(weights).to(losses), float(weights.sum())
