@@ -16,6 +16,10 @@ from .columns.map import Map as Map
 from .columns.one_hot import OneHot as OneHot
 from .columns.scale import Scale as Scale
 from .compute.settings import using as using
+from .factorization.fm import FFMClassifier as FFMClassifier
+from .factorization.fm import FFMRegressor as FFMRegressor
+from .factorization.fm import FMClassifier as FMClassifier
+from .factorization.fm import FMRegressor as FMRegressor
 from .schema import Batch as Batch
 from .schema import Column as Column
 from .schema import Key as Key
