@@ -130,3 +130,18 @@ class Spy(rv.Step):
     def apply(self, batch):
         self.log.append(len(batch))
         return {"seen": batch.arrow(self.columns)}
+
+
+def local_cluster(workers):
+    """Worker processes of one thread each. Every address is loopback's, so none is looked up."""
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        silence_logs=50,
+    )

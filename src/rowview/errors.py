@@ -41,6 +41,10 @@ class TooLargeError(RowviewError, MemoryError):
     """Something would not fit in memory, and was refused before it was allocated."""
 
 
+class DiskFullError(RowviewError, OSError):
+    """There was no room for an output or for a temporary file. Neither is left behind."""
+
+
 class MissingExtraError(RowviewError, ImportError):
     """A feature needs a package from one of rowview's extras."""
 

@@ -22,6 +22,7 @@ class EachColumn(Step):
     Asking a view for one result reads and computes that column alone.
     """
 
+    learns_in_parts = True
     output: Names
 
     @abstractmethod

@@ -34,6 +34,7 @@ class Lookup(Step):
     input_parameter = "on"
     wants = "text, numbers or times"
     fix = "Look up the raw values, before ToKey."
+    learns_in_parts = True  # it reads only its table
     table_: pl.DataFrame
 
     def __init__(self, on: str | Sequence[str], table: Any, *, values: Names = None) -> None:

@@ -9,7 +9,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from rowview.errors import ParameterError, TooLargeError
+from rowview.errors import ParameterError, TooLargeError, import_extra
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Settings:
     memory: int
     batch_rows: int
     device: str = "cpu"
+    executor: Any = None
 
 
 _chosen: ContextVar[Settings] = ContextVar("rowview.settings")
@@ -33,6 +34,7 @@ def using(
     *,
     threads: int | None = None,
     device: str | None = None,
+    executor: Any = None,
     memory: int | None = None,
     batch_rows: int | None = None,
 ) -> Iterator[None]:
@@ -41,11 +43,16 @@ def using(
     Args:
         threads: Threads that compute batches. The default is one for each usable core.
         device: "cpu", or "cuda" for the steps that have a GPU form.
+        executor: A `dask.distributed.Client`. Its workers then compute the views that read files.
         memory: Bytes of rows that caches may hold before they spill to disk. The default is a
             quarter of the machine's memory.
         batch_rows: The most rows in a batch. Batches are also bounded in bytes.
     """
     changes: dict[str, Any] = {}
+    if executor is not None:
+        if not isinstance(executor, import_extra("distributed", "dask").Client):
+            raise ParameterError(f"executor must be a dask.distributed.Client, not {executor!r}.")
+        changes["executor"] = executor
     if device is not None:
         if device not in ("cpu", "cuda"):
             raise ParameterError(f'device must be "cpu" or "cuda", not {device!r}.')
@@ -56,7 +63,13 @@ def using(
         if not isinstance(value, Integral) or int(value) < 1:
             raise ParameterError(f"{name} must be a positive integer, not {value!r}.")
         changes[name] = int(value)
-    token = _chosen.set(dataclasses.replace(settings(), **changes))
+    with in_force(dataclasses.replace(settings(), **changes)):
+        yield
+
+
+@contextmanager
+def in_force(chosen: Settings) -> Iterator[None]:
+    token = _chosen.set(chosen)
     try:
         yield
     finally:

@@ -5,6 +5,7 @@ a fork inherits no dead threads. Work on a pool sees `threads=1`: pools never ne
 """
 
 import contextvars
+import dataclasses
 import itertools
 import threading
 from collections import deque
@@ -12,7 +13,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
-from rowview.compute.settings import settings, using
+from rowview.compute.settings import in_force, settings
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -67,5 +68,5 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, 
 
 
 def _alone(function: Callable[[T], R], item: T) -> R:
-    with using(threads=1):
+    with in_force(dataclasses.replace(settings(), threads=1, executor=None)):
         return function(item)

@@ -1,7 +1,9 @@
 """The step: an estimator that says which columns it reads and which it adds."""
 
 import copy
+import dataclasses
 import functools
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +12,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import polars as pl
 import pyarrow as pa
 
+from rowview.compute.cluster import on_one_worker
 from rowview.errors import SchemaError
 from rowview.schema import Batch, Column, Schema, Type, Vector
 from rowview.schema.arrow_types import storage_type
@@ -19,9 +22,11 @@ from rowview.schema.types import can_stand_for, describe, is_null, is_number
 from rowview.steps.estimator import Estimator, Fit, wrong_width
 from rowview.steps.training import SAMPLE_WEIGHT, Training, Y
 from rowview.views.formulas import Computed, Formula, recalled
+from rowview.views.spreading import can_travel, is_remote
 from rowview.views.view import View
 
 T = TypeVar("T")
+S = TypeVar("S", bound="Step")
 
 
 class Step(Estimator):
@@ -37,6 +42,9 @@ class Step(Estimator):
     wants: ClassVar[str] = "a column of another type"
     """What `suits` accepts, for messages. `fix` then says how to get it."""
     fix: ClassVar[str] = "Convert it first, or name another column."
+    learns_in_parts: bool = False
+    """True if `learn` only maps and merges (`fold`, `map_parts`), so that a cluster can share it.
+    Any other fit runs whole on one worker."""
     _derived: dict[str, Any]
 
     @abstractmethod
@@ -161,9 +169,21 @@ class Step(Estimator):
         data = Training(
             rows, inputs, label, weight, validation, resume, fit.partial, fit.keep, fit.classes
         )
+        if is_remote(rows.plan) and step.needs_fit:
+            return step._learn_on_cluster(dataclasses.replace(data, keep=False)), None
         outputs = step.learn(data)
         step._derived = {}
         return step, outputs
+
+    def _learn_on_cluster(self, data: Training) -> Self:
+        if self.learns_in_parts or (data.validation and not can_travel(data.validation.plan)):
+            self.learn(data)
+            self._derived = {}
+            return self
+        step, warned = on_one_worker(functools.partial(_learn_noting_warnings, self, data))
+        for warning in warned:
+            warnings.warn(warning, stacklevel=1)
+        return step
 
     def build(self, rows: View, outputs: Batch | None = None) -> View:
         step = copy.copy(self)
@@ -289,6 +309,12 @@ def derived(compute: Callable[[Any], T]) -> T:
         return known[compute.__name__]
 
     return property(get)  # type: ignore[return-value]
+
+
+def _learn_noting_warnings(step: S, data: Training) -> tuple[S, list[Warning | str]]:
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as warned:
+        step.learn(data)
+    return step, [warning.message for warning in warned]
 
 
 def _nulls(columns: Sequence[Column], batch: Batch) -> Mapping[str, Values]:

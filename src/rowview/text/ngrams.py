@@ -66,6 +66,7 @@ class NGrams(Step):
     """
 
     input_parameter = "column"
+    learns_in_parts = True
     wants = "text or, for words, a list of tokens or keys"
     fix = "Cast it to text, or name another column."
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -18,7 +19,9 @@ from rowview.text.grams_kernel import add_at
 from rowview.text.reader import Reader
 from rowview.text.tally import ONES, Tally
 from rowview.text.tokens import Tokens
+from rowview.views.plan import Plan
 from rowview.views.running import map_batches
+from rowview.views.spreading import map_parts
 
 T = TypeVar("T")
 
@@ -42,20 +45,38 @@ class Survey:
 
     def tally(self, occurrences: bool) -> Tally:
         """Find every gram."""
-        counter = self._reader.counter
-        total = Tally(counter.longest, occurrences)
-        with closing(self._pieces(lambda tokens: Tally.of(tokens, counter, occurrences))) as pieces:
-            for tally, counts in pieces:
-                self._hold(counts, total.merge(tally))
-                del tally, counts  # or they would be held while the next batch is awaited
+        with closing(self._of_parts(partial(Survey._tally, occurrences=occurrences))) as parts:
+            total = next(parts)
+            for part in parts:
+                total.merge(part)
         total.dictionary.rest()
         self._bases = total.dictionary.bases
         return total
 
     def frequencies(self, numbering: Dictionary | Hashing, size: int) -> tuple[int, Array]:
         """Count the rows, and the rows that hold each index of a given numbering."""
+        parts = self._of_parts(partial(Survey._frequencies, numbering=numbering, size=size))
+        return reduce(lambda sums, part: (sums[0] + part[0], sums[1] + part[1]), parts)
+
+    def _of_parts(self, count: Callable[["Survey", Plan], T]) -> Generator[T, None, None]:
+        return map_parts(self._data.view.plan, partial(count, self), title="NGrams")
+
+    def _tally(self, plan: Plan, occurrences: bool) -> Tally:
+        counter = self._reader.counter
+        total = Tally(counter.longest, occurrences)
+        with closing(
+            self._pieces(plan, lambda tokens: Tally.of(tokens, counter, occurrences))
+        ) as pieces:
+            for tally, counts in pieces:
+                self._hold(counts, total.merge(tally))
+                del tally, counts  # or they would be held while the next batch is awaited
+        return total
+
+    def _frequencies(
+        self, plan: Plan, numbering: Dictionary | Hashing, size: int
+    ) -> tuple[int, Array]:
         rows, rows_with, counter = 0, np.zeros(size, np.int64), self._reader.counter
-        with closing(self._pieces(lambda tokens: counter.count(tokens, numbering))) as pieces:
+        with closing(self._pieces(plan, lambda tokens: counter.count(tokens, numbering))) as pieces:
             for counts in pieces:
                 rows += len(counts)
                 add_at(rows_with, counts.indices, ONES)
@@ -69,12 +90,12 @@ class Survey:
         rows = self._held.weigh(weights, slots, self._bases)
         return rows, np.concatenate(self._held.row_ids)
 
-    def _pieces(self, count: Callable[[Tokens], T]) -> Generator[T, None, None]:
+    def _pieces(self, plan: Plan, count: Callable[[Tokens], T]) -> Generator[T, None, None]:
         def count_batch(batch: Batch) -> tuple[Array, list[T]]:
             pieces = self._reader.counter.pieces(self._reader.read(batch), GRAMS_IN_TALLY)
             return batch.row_ids, [*map(count, pieces)]
 
-        plan, columns = self._data.view.plan, self._reader.columns
+        columns = self._reader.columns
         with closing(map_batches(plan, columns, count_batch, title="NGrams")) as batches:
             for row_ids, pieces in batches:
                 if self._held:

@@ -76,6 +76,8 @@ class Table(Source):
 class Query(Source):
     """One run of a Polars LazyFrame. Another run may give another order, so it is read once."""
 
+    home = "process"
+
     def __init__(self, query: pl.LazyFrame) -> None:
         self.query = query
         self.schema = read_schema(query.collect_schema().to_arrow())

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -58,6 +58,8 @@ class Plan(ABC):
 
     schema: Schema
     inputs: tuple["Plan", ...] = ()
+    home: ClassVar[Literal["files", "process"] | None] = None
+    """Where this node's own rows are: in files that a cluster can read, or in this process."""
     stamps: Mapping[Path, tuple[int, int]] = MappingProxyType({})
     """The size and the time of change of each file that this node itself reads."""
 

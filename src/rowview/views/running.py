@@ -3,14 +3,19 @@
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
+import pyarrow as pa
+
+from rowview.compute.kernels import Array
 from rowview.compute.progress import Progress
 from rowview.compute.settings import settings
 from rowview.compute.threads import ordered_map
 from rowview.schema import Batch
 from rowview.views.glance import before_batch, before_whole_pass
-from rowview.views.plan import Partition, Plan, Task, row_count
+from rowview.views.plan import Partition, Plan, Task, ready, row_count
+from rowview.views.spreading import is_remote, map_parts
 
 R = TypeVar("R")
 
@@ -41,8 +46,13 @@ def map_batches(
         before_whole_pass(plan)
     columns = plan.schema.select(dict.fromkeys(columns)).names
     limit = max_rows or settings().batch_rows
+    is_whole = partitions is None
     partitions = plan.partitions() if partitions is None else partitions
-    tasks = (task for partition in partitions for task in plan.tasks(partition, columns, limit))
+    # A worker sends back a partition at a time, so none may be of unbounded size.
+    if is_whole and is_remote(plan) and not any(each.sequential for each in partitions):
+        tasks = _from_workers(plan, columns, limit)
+    else:
+        tasks = (task for partition in partitions for task in plan.tasks(partition, columns, limit))
     with (
         Progress(title or "", row_count(partitions)) as progress,
         closing(tasks),
@@ -81,6 +91,18 @@ def fold(
     `merge` must be associative. Merges form a tree that depends only on the number of batches, so a
     summary that grows is not copied for each batch. With no rows, an empty batch is summarized.
     """
+    of_part = partial(_fold, columns, summarize, merge, None if is_remote(plan) else title)
+    summaries = list(map_parts(plan, of_part, title=title))
+    return summaries[0] if len(summaries) == 1 else merge(summaries)
+
+
+def _fold(
+    columns: Sequence[str],
+    summarize: Callable[[Batch], R],
+    merge: Callable[[list[R]], R],
+    title: str | None,
+    plan: Plan,
+) -> R:
     levels: list[list[R]] = []
     for summary in map_batches(plan, columns, summarize, title=title):
         for level in levels:
@@ -125,3 +147,19 @@ def counted(plan: Plan, partition: Partition) -> Partition:
         return partition
     before_whole_pass(plan)
     return replace(partition, rows=sum(map_batches(plan, [], len, partitions=[partition])))
+
+
+def _from_workers(plan: Plan, columns: Sequence[str], max_rows: int) -> Generator[Task, None, None]:
+    with closing(map_parts(plan, partial(_to_send, columns, max_rows), most=1)) as parts:
+        for part in parts:
+            yield from (ready(Batch(plan.schema, arrays, row_ids)) for arrays, row_ids in part)
+
+
+def _to_send(
+    columns: Sequence[str], max_rows: int, plan: Plan
+) -> list[tuple[dict[str, pa.Array], Array]]:
+    """Copies, because a slice would pickle all of its parent; and no schema, which holds steps."""
+    return [
+        ({name: pa.concat_arrays([batch.arrow(name)]) for name in columns}, batch.row_ids)
+        for batch in stream(plan, columns, max_rows=max_rows)
+    ]

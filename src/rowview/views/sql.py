@@ -74,6 +74,8 @@ def quoted(name: str) -> str:
 class Result(Source):
     """One run of a query. A subclass fetches its columns and converts them."""
 
+    home = "process"
+
     database: str
 
     def __init__(

@@ -12,6 +12,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from rowview.compute.files import needing_room
 from rowview.compute.once import Once
 from rowview.compute.settings import settings
 from rowview.schema import Batch, Schema
@@ -72,7 +73,8 @@ class Store:
 
     def _spill(self, array: pa.Array) -> _OnDisk:
         data = serialize(pa.table([array], [""]))
-        with self._lock:
+        advice = "Free some space, point TMPDIR at a larger disk, or raise using(memory=)."
+        with self._lock, needing_room(f"spilling rows to {tempfile.gettempdir()}", advice):
             if self._file is None:
                 self._file = tempfile.TemporaryFile(prefix="rowview-")  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
@@ -110,6 +112,8 @@ def _compact(array: pa.Array) -> pa.Array:
 
 class Stored(Plan):
     """Some columns of a plan, computed in one pass when first needed. Each batch is a partition."""
+
+    home = "process"
 
     def __init__(self, source: Plan, columns: Sequence[str]) -> None:
         self.inputs, self.schema = (source,), source.schema.select(columns)

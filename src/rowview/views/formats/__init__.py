@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from rowview.views.formats.ipc import ArrowFiles
 from rowview.views.formats.jsonl import JsonLinesFiles
 from rowview.views.formats.libsvm import FfmFiles, SvmFiles
 from rowview.views.formats.parquet import ParquetFiles
+from rowview.views.formats.parts import write_parts
 from rowview.views.plan import Plan
 
 _TABLE: tuple[type[Files], ...] = (
@@ -48,14 +50,23 @@ def read(where: PathLike | Iterable[PathLike], format: str | None = None, **opti
 
 def write(plan: Plan, path: PathLike, format: str | None = None, **options: Any) -> None:
     name = Path(path)
-    chosen = _format_of(name, format)
+    is_folder = os.fspath(path).endswith(("/", os.sep)) or name.is_dir()
+    chosen = _format_of(name, format or "parquet" if is_folder else format)
     _check_options(chosen.write, options, f"Writing {name.name}")
+    write_file = partial(_write_file, chosen, options)
+    if is_folder:
+        write_parts(plan, name, chosen.extensions[0], write_file)
+    else:
+        write_file(plan, name)
+
+
+def _write_file(format: type[Files], options: Mapping[str, Any], plan: Plan, path: Path) -> None:
     with (
         replacing(path) as temporary,
         temporary.open("wb") as file,
-        compression.compressed(file, name) as stream,
+        compression.compressed(file, path) as stream,
     ):
-        chosen.write(plan, stream, **options)
+        format.write(plan, stream, **options)
 
 
 def _format_of(path: Path, named: str | None) -> type[Files]:

@@ -32,6 +32,7 @@ class Files(Source):
     The keyword arguments of its constructor and of its `write` are the options that users pass.
     """
 
+    home = "files"
     extensions: ClassVar[tuple[str, ...]]
     is_text: ClassVar[bool] = True
     """Whether the files are read from start to end, so that they may be compressed as a whole."""
