@@ -119,3 +119,9 @@ def test_any_layout_gives_the_same_rows_and_ids(tmp_path, name, chunk):
             rows = collect(plan, ["text", "n"])
         assert np.array_equal(rows.row_ids, table["n"])
         assert rows.arrow("text").cast("int64") == rows.arrow("n") == table["n"].chunk(0)
+
+
+def test_pieces_grow_past_the_first_few_rows(tmp_path):
+    pq.write_table(pa.table({"text": ["word " * 200] * 20_000}), tmp_path / "a.parquet")
+    plan = rv.read(tmp_path / "a.parquet").plan
+    assert len(list(plan.read(plan.partitions()[0], ["text"]))) == 4

@@ -19,9 +19,6 @@ from rowview.views.source import Pending, Piece, Source
 
 T = TypeVar("T")
 
-AT_ONCE_BYTES = 3 * BATCH_BYTES
-"""A partition that decodes to no more than this is one task's work, so several run at a time."""
-
 _SEQUENTIAL_BYTES = 128 << 20  # a partition above this is too large to hold at once
 _POSITION_BITS = 40  # a row id is the file's ordinal, then the row's position in the file
 

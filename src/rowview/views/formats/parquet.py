@@ -1,6 +1,7 @@
 """Parquet, read with flat memory whatever the size of its row groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -14,12 +15,86 @@ from rowview.compute.threads import Team
 from rowview.schema import Vector
 from rowview.schema.arrow_types import storage_schema
 from rowview.views.exports import record_batches
-from rowview.views.formats.files import AT_ONCE_BYTES, Files, chunk_partitions
-from rowview.views.plan import PARTITION_BYTES, Partition, Plan
+from rowview.views.formats.files import Files, chunk_partitions
+from rowview.views.plan import BATCH_BYTES, PARTITION_BYTES, Partition, Plan
 from rowview.views.source import Pending, Piece, row_bytes
 
 _ROW_GROUP_BYTES = 32 << 20
 _PROBE_ROWS = 256
+# Row groups within these many bytes are one batch. Text and lists get less, as steps expand them.
+_AT_ONCE, _AT_ONCE_VARYING = 3 * BATCH_BYTES, BATCH_BYTES * 5 // 4
+
+
+class _File:
+    """One file's footer, and what its rows weigh once they are decoded."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with pq.ParquetFile(path) as file:
+            self.footer, self.schema = file.metadata, file.schema_arrow
+            self._leaves = [names[0] for names in file.reader.column_paths]
+        fixed = (f for f in self.schema if pa.types.is_primitive(f.type) and f.type != pa.null())
+        self._fixed = {field.name: field.type.bit_width / 8 for field in fixed}
+        self._probed: dict[str, float] = {}
+
+    def pieces(self, groups: range, columns: Sequence[str]) -> Iterator[Piece]:
+        """Small row groups are left for the pool to decode, and large ones are streamed."""
+        rows = sum(self.footer.row_group(i).num_rows for i in groups)
+        varying = [name for name in columns if name not in self._fixed]
+        fixed = sum(self._fixed.get(name, 0) for name in columns)
+        stored = self._stored_width(groups, varying)
+
+        def is_small(width: float) -> bool:
+            return rows * width <= _AT_ONCE_VARYING and rows * (fixed + width) <= _AT_ONCE
+
+        if is_small(stored) and is_small(self._probed_width(varying)):
+            yield Pending.whole(rows, partial(self._load, groups, columns))
+        else:
+            threads = settings().threads > 1  # Arrow's own, which take a column each
+            pieces = self._streamed(groups, columns, fixed + stored, bool(varying), threads)
+            with closing(pieces):
+                yield from _one_ahead(pieces) if threads else pieces
+
+    def _load(self, groups: range, columns: Sequence[str]) -> pa.Table:
+        with self._open(buffer_size=0) as file:
+            return file.read_row_groups(list(groups), list(columns), use_threads=False)
+
+    def _streamed(
+        self, groups: range, columns: Sequence[str], width: float, varies: bool, threads: bool
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """Pieces of about equal bytes. Each sizes the next, as the footer understates repeats."""
+        most = int(PARTITION_BYTES / max(width, 1)) + 1
+        with self._open(buffer_size=1 << 20) as file:
+            first = min(most, _PROBE_ROWS) if varies else most
+            for piece in file.iter_batches(first, list(groups), list(columns), threads):
+                yield piece
+                if varies:
+                    rows = PARTITION_BYTES * len(piece) // sum(map(_decoded_bytes, piece.columns))
+                    file.reader.set_batch_size(min(most, rows + 1))
+
+    @contextmanager
+    def _open(self, buffer_size: int) -> Iterator[pq.ParquetFile]:
+        with pa.OSFile(str(self.path)) as file:  # pre_buffer would read whole row groups ahead
+            yield pq.ParquetFile(
+                file, metadata=self.footer, pre_buffer=False, buffer_size=buffer_size
+            )
+
+    def _stored_width(self, groups: range, columns: Sequence[str]) -> float:
+        """Bytes a row in the widest of these row groups, by the footer."""
+        wanted = set(columns)
+        leaves = [i for i, name in enumerate(self._leaves) if name in wanted]
+        return max(
+            sum(group.column(i).total_uncompressed_size for i in leaves) / max(group.num_rows, 1)
+            for group in map(self.footer.row_group, groups)
+        )
+
+    def _probed_width(self, columns: Sequence[str]) -> float:
+        """Bytes a row, by the file's first few."""
+        if unknown := [name for name in columns if name not in self._probed]:
+            with self._open(buffer_size=1 << 20) as file:
+                probe = next(file.iter_batches(_PROBE_ROWS, columns=unknown, use_threads=False))
+            self._probed |= {name: _decoded_bytes(probe[name]) / len(probe) for name in unknown}
+        return sum(self._probed[name] for name in columns)
 
 
 class ParquetFiles(Files):
@@ -27,66 +102,23 @@ class ParquetFiles(Files):
     is_text = False
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._footers: dict[Path, pq.FileMetaData] = {}
-        self._leaves: dict[Path, list[str]] = {}  # the column that each stored leaf belongs to
-        self._widths: dict[Path, dict[str, float]] = {}
         super().__init__(paths)
+        self._files: dict[Path, _File] = {}
 
     def file_schema(self, path: Path) -> pa.Schema:
-        with pq.ParquetFile(path) as file:
-            self._footers[path] = file.metadata
-            self._leaves[path] = [names[0] for names in file.reader.column_paths]
-            schema = file.schema_arrow
-        fixed = (f for f in schema if pa.types.is_primitive(f.type) and f.type != pa.null())
-        self._widths[path] = {field.name: field.type.bit_width / 8 for field in fixed}
-        return schema
+        self._files[path] = _File(path)
+        return self._files[path].schema
 
     def file_partitions(self, path: Path) -> Sequence[Partition]:
-        footer = self._footers[path]
-        groups = list(map(footer.row_group, range(footer.num_row_groups)))
+        footer = self._files[path].footer
+        groups = map(footer.row_group, range(footer.num_row_groups))
         # The footer's size is after encoding, which makes some values almost free.
         return chunk_partitions(
             [(g.num_rows, max(g.total_byte_size, 8 * g.num_rows * g.num_columns)) for g in groups]
         )
 
     def read_file(self, path: Path, place: range, columns: Sequence[str]) -> Iterator[Piece]:
-        groups = list(map(self._footers[path].row_group, place))
-        rows, widths = sum(group.num_rows for group in groups), self._decoded_widths(path, columns)
-        wanted = set(columns)
-        leaves = [i for i, name in enumerate(self._leaves[path]) if name in wanted]
-        stored = max(
-            sum(group.column(i).total_uncompressed_size for i in leaves) / max(group.num_rows, 1)
-            for group in groups
-        )
-        width = max(stored, sum(widths[name] for name in columns), 1)
-        if not columns:
-            yield Pending(rows, lambda _: {})
-        elif rows * width <= AT_ONCE_BYTES:
-            yield Pending.whole(rows, partial(self._load, path, place, columns))
-        else:
-            with self._open(path) as file:
-                size = int(PARTITION_BYTES / width) + 1
-                threads = settings().threads > 1  # Arrow's own, which take a column each
-                pieces = file.iter_batches(size, list(place), list(columns), threads)
-                yield from _one_ahead(pieces) if threads else pieces
-
-    def _open(self, path: Path) -> pq.ParquetFile:
-        # pyarrow's defaults would read whole row groups ahead.
-        options = {"pre_buffer": False, "buffer_size": 1 << 20}
-        return pq.ParquetFile(path, metadata=self._footers[path], **options)
-
-    def _load(self, path: Path, groups: range, columns: Sequence[str]) -> pa.Table:
-        with self._open(path) as file:
-            return file.read_row_groups(list(groups), list(columns), use_threads=False)
-
-    def _decoded_widths(self, path: Path, columns: Sequence[str]) -> dict[str, float]:
-        """Bytes a row in each column, from the first few. The footer understates what repeats."""
-        widths = self._widths[path]
-        if unknown := [name for name in columns if name not in widths]:
-            with self._open(path) as file:
-                probe = next(file.iter_batches(_PROBE_ROWS, columns=unknown))
-            widths |= {name: float(np.mean(row_bytes(probe[name]))) for name in unknown}
-        return widths
+        return self._files[path].pieces(place, columns)
 
     @classmethod
     def write(cls, plan: Plan, file: IO[bytes]) -> None:
@@ -105,6 +137,12 @@ class ParquetFiles(Files):
                     group, size = [], 0
             if group:
                 writer.write_table(pa.Table.from_batches(group))
+
+
+def _decoded_bytes(array: pa.Array) -> int:
+    if isinstance(array, pa.DictionaryArray):
+        return int(np.mean(row_bytes(array)) * len(array)) + 1
+    return array.nbytes + 1
 
 
 def _one_ahead(pieces: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
