@@ -1,5 +1,6 @@
 import datetime
 import os
+import pickle
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
@@ -50,6 +51,10 @@ def test_parameters_stay_values(database):
 def test_every_pass_sees_the_same_rows(database):
     rows = rv.read_sql(counting("i, random() AS r") + " ORDER BY r", database)
     assert list(zip(rows.to_numpy("i"), rows.to_numpy("r"), strict=True)) == list(rows.rows())
+
+
+def test_a_view_of_a_file_pickles(database):
+    assert list(pickle.loads(pickle.dumps(rv.read_sql("SELECT * FROM t", database))).rows()) == ROWS
 
 
 def test_sqlite_rows_arrive_in_bounded_batches(database):

@@ -196,6 +196,7 @@ def test_a_late_ragged_row_is_refused(read, small_blocks, row):
 
 def test_options(read):
     assert list(read("a,b\nNA,-1\n", nulls=["NA", -1]).rows()) == [(None, None)]
+    assert list(read("a,b\n1,-9.5\n-9,2.5\n", nulls=[-9, -9.5]).rows()) == [(1, None), (None, 2.5)]
     assert list(read("a,b\n1,2\n,\n", keep_blank=True).rows()) == [(1, 2), (None, None)]
     assert list(read('a,b\n x , "y" \n', trim=True).rows()) == [("x", "y")]
     assert list(read("007,$1.5\n", names=["a", "b"], types={"a": pl.Int8, "b": float}).rows()) == [
@@ -206,6 +207,8 @@ def test_options(read):
     assert read(",a\n0,x\n").schema.names == ["", "a"]
     with pytest.raises(DataError, match=r"line 2.*int8"):
         read("a\n300\n", types={"a": pa.int8()}).to_arrow()
+    with pytest.raises(DataError, match=r"line 3.*31/02/2024"):
+        read("a\n01/02/2024\n31/02/2024\n", date_format="%d/%m/%Y").to_arrow()
     with pytest.raises(ColumnNotFoundError, match="price"):
         read(CLEAN, types={"prize": float})
     with pytest.raises(ParameterError, match=r"no option 'sep'.*delimiter"):
@@ -226,7 +229,9 @@ def test_what_is_written_reads_back(tmp_path_factory, rows):
 
 def test_blocks_may_end_anywhere(read, small_blocks):
     random = np.random.default_rng(0)
-    rows = [("a" + "".join(random.choice([*'é,"\r\n'], i % 50)), i) for i in range(300)]
+    rows = [
+        ("a" + "".join(random.choice([*'é,"\r\n', "long " * 9], i % 50)), i) for i in range(300)
+    ]
     csv.writer(out := io.StringIO()).writerows([("text", "n"), *rows])
     view = pickle.loads(pickle.dumps(read(out.getvalue())))
     assert list(view.rows()) == rows

@@ -156,6 +156,8 @@ class Numbers:
             if self.decimal == "." and len(long := np.flatnonzero(kinds == kernels.LONG_REAL)):
                 values[long] = found = cells[long].text().cast(self.type).to_numpy()
                 valid[long] = np.abs(found) < EXACT
+        if self._has_numeric_null:
+            valid &= _without(cells.text(), self.nulls).is_valid().to_numpy(zero_copy_only=False)
         bitmap = None
         if not valid.all():
             if len(left := np.flatnonzero(~valid & (kinds != kernels.EMPTY))):
@@ -165,6 +167,10 @@ class Numbers:
                     valid[left] = rest.is_valid().to_numpy(zero_copy_only=False)
             bitmap = _bitmap(valid)
         return pa.Array.from_buffers(self.type, len(cells), [bitmap, pa.py_buffer(values)])
+
+    @property
+    def _has_numeric_null(self) -> bool:
+        return self.nulls != MISSING and any(word[-1:].isdigit() for word in self.nulls)
 
     def _unusual(self, text: pa.Array) -> pa.Array:
         text = trimmed(text, self.nulls)

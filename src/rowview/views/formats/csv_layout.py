@@ -82,18 +82,17 @@ class Dialect:
     def _records(self, path: Path, size: int) -> Iterator[tuple[Array, Array, Array, Array]]:
         text = TextFile(path, self.encoding, self.skip, size)
         options = ord(self.delimiter), self.quote_byte, self.trim, self.keep_blank
-        stop, line, room = kernels.FINISHED, 0, 0
+        stop, line = kernels.FINISHED, 0
         for data in text:
-            if len(data) >= room:
-                room = len(data) * 9 // 8 + 1
-                bounds = np.empty((room, 2), np.int32)
-                widths, lines = np.empty(room, np.int32), np.empty(room, np.int64)
+            room = len(data) + 1  # the system backs only the part that gets used
+            bounds = np.empty((room, 2), np.int32)
+            widths, lines = np.empty(room, np.int32), np.empty(room, np.int64)
             rows, used, after, stop, line = kernels.find_fields(
                 data, *options, text.line, bounds, widths, lines
             )
             text.use(used, after - text.line)
             if rows:
-                yield data, bounds[: widths[:rows].sum()].copy(), widths[:rows], lines[:rows].copy()
+                yield data, bounds[: widths[:rows].sum()], widths[:rows], lines[:rows].copy()
             if stop == kernels.TEXT_AFTER_QUOTE:
                 break
         if stop != kernels.FINISHED:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,6 +29,7 @@ from rowview.views.formats.cells import (
     trimmed,
 )
 from rowview.views.formats.text import first_failure, succeeds
+from rowview.views.formats.text_kernel import LONG_REAL, OTHER, REAL
 
 _PROBE_ROWS = 64
 _NUMBER_LIKE = r"[^\pL]*(?:[eE][-+]?\d+)?|(?i:[-+]?(?:inf|infinity|nan))"
@@ -179,8 +181,11 @@ def date_reading(sample: Sample, hints: Hints, asked: pa.DataType | None = None)
     if format := hints.format_of(name):
         if found := fitting(dates.given(format)):
             return found[0]
-        if isinstance(hints.date_format, Mapping):  # so that the error names the value at fault
-            return Parsed(asked or pa.timestamp("us"), hints.missing, dates.given(format)[0])
+        # A column that was named, or that starts in this format, gets an error at the odd value.
+        meant = Parsed(asked or pa.timestamp("us"), hints.missing, dates.given(format)[0])
+        starts_so = len(values) and succeeds(meant, Cells.of(values[:1]))
+        if isinstance(hints.date_format, Mapping) or starts_so:
+            return meant
     found = fitting(dates.likely(values)) if len(values) else []
     keep = f"or types={{{name!r}: str}} to keep the text."
     if len(found) > 1:
@@ -220,20 +225,23 @@ def _unless_number(
 def _numbers(sample: Sample, asked: pa.DataType | None, hints: Hints) -> dict[str, Numbers]:
     """The narrowest reading under each decimal mark that fits, or under "" if no mark appears."""
 
-    def narrowest(mark: str | None, *types: pa.DataType) -> dict[str, Numbers]:
-        tries = (Numbers(type, hints.missing, mark, asked is not None) for type in types)
+    def narrowest(mark: str | None, *types: pa.DataType, **more: bool) -> dict[str, Numbers]:
+        tries = (Numbers(type, hints.missing, mark, asked is not None, **more) for type in types)
         return {mark or "": found} if (found := next(filter(sample.fits, tries), None)) else {}
 
-    if not matches(sample.first_values(hints.missing), _NUMBER_LIKE):
+    # The kernel's verdict on the first cells rules out most readings, which are slow to fail.
+    kinds = sample.parts[0][:_PROBE_ROWS].numbers(".")[0] if sample.parts else np.empty(0)
+    has_reals = hints.nulls is None and np.isin(kinds, (REAL, LONG_REAL)).any()
+    if OTHER in kinds and not matches(sample.first_values(hints.missing), _NUMBER_LIKE):
         return {}
-    if plain := narrowest(None, pa.int64(), pa.uint64()):
+    if not has_reals and (plain := narrowest(None, pa.int64(), pa.uint64())):
         return plain
     found: dict[str, Numbers] = {}
     for mark in hints.decimal or ".,":
-        found |= narrowest(mark, pa.int64(), pa.float64())
-        long_ids = Numbers(pa.int64(), hints.missing, mark, zero_fraction=True)  # each with .0
-        if mark not in found and sample.fits(long_ids):
-            found[mark] = long_ids
+        if real := narrowest(mark, pa.float64()):
+            found |= real if has_reals and mark == "." else narrowest(mark, pa.int64()) or real
+        elif not found:  # long ids, each with a zero fraction
+            found |= narrowest(mark, pa.int64(), zero_fraction=True)
     return {"": found["."]} if len(found) > 1 and not sample.holds("[.,]") else found
 
 

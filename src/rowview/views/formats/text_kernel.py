@@ -16,6 +16,7 @@ FINISHED, OPEN_QUOTE, TEXT_AFTER_QUOTE = range(3)
 EMPTY, INTEGER, REAL, LONG_REAL, OTHER = range(5)
 """What `read_number` found. A long real is well formed, but needs a library to round it right."""
 
+_RUN = 32  # bytes that are tested together, in a loop that the compiler vectorizes
 _POWERS = 10.0 ** np.arange(23)  # all exact in float64
 
 
@@ -35,6 +36,15 @@ def is_space(byte: int) -> bool:
 
 
 @body
+def _count(data: Array, i: int, byte: int) -> int:
+    """How often a byte occurs in the run that starts at `i`."""
+    count, wanted = np.uint8(0), np.uint8(byte)
+    for k in range(_RUN):
+        count = np.uint8(count + (at(data, i + k) == wanted))
+    return int(count)
+
+
+@body
 def _past_line_end(data: Array, i: int) -> int:
     """Where the next line starts, given a line end at `i`. It is -1 if that is not known yet."""
     if i >= len(data) or (at(data, i) == CR and i + 1 == len(data)):
@@ -50,6 +60,8 @@ def find_lines(
     rows = used = 0
     while True:
         start = end = used
+        while end + _RUN <= len(data) and not _count(data, end, LF) | _count(data, end, CR):
+            end += _RUN
         while end < len(data) and at(data, end) != LF and at(data, end) != CR:
             end += 1
         after = _past_line_end(data, end)
@@ -57,6 +69,8 @@ def find_lines(
             return rows, used, line
         if comment >= 0:
             stop, end = end, start
+            while end + _RUN <= stop and not _count(data, end, comment):
+                end += _RUN
             while end < stop and at(data, end) != comment:
                 end += 1
         while start < end and is_space(at(data, start)):
@@ -87,14 +101,19 @@ def _past_quoted(data: Array, i: int, quote: int) -> tuple[int, int]:
     lines = 0
     i += 1
     while i + 1 < len(data):
-        byte = at(data, i)
-        if byte == quote:
-            if at(data, i + 1) != quote:
-                return i + 1, lines
+        if i + _RUN < len(data) and not _count(data, i, quote) | _count(data, i, CR):
+            i, lines = i + _RUN, lines + _count(data, i, LF)
+            continue
+        stop = min(i + _RUN, len(data) - 1)
+        while i < stop:
+            byte = at(data, i)
+            if byte == quote:
+                if at(data, i + 1) != quote:
+                    return i + 1, lines
+                i += 1
+            elif byte <= CR:
+                lines += byte == LF or (byte == CR and at(data, i + 1) != LF)
             i += 1
-        elif byte <= CR:
-            lines += byte == LF or (byte == CR and at(data, i + 1) != LF)
-        i += 1
     return -1, lines
 
 
@@ -157,17 +176,20 @@ def copy_fields(data: Array, bounds: Array, quote: int, offsets: Array, out: Arr
     size = offsets[0] = 0
     for row in range(len(bounds)):
         i, end = span(bounds, row)
-        if i < end and at(data, i) == quote:
-            i += 1
-            while i < end - 1:
-                byte = out[np.uint64(size)] = at(data, i)
-                size, i = size + 1, i + 1
-                if byte == quote:
-                    i += 1
-        else:
-            for k in range(end - i):
+        is_quoted = i < end and at(data, i) == quote
+        i, end = i + is_quoted, end - is_quoted
+        while i < end:
+            stop = end
+            if is_quoted:  # up to and including the first quote of the next pair
+                stop = i
+                while stop + _RUN <= end and not _count(data, stop, quote):
+                    stop += _RUN
+                while stop < end and at(data, stop) != quote:
+                    stop += 1
+                stop = min(stop + 1, end)
+            for k in range(stop - i):
                 out[np.uint64(size + k)] = at(data, i + k)
-            size += end - i
+            size, i = size + stop - i, stop + 1
         offsets[row + 1] = size
 
 
