@@ -36,7 +36,7 @@ def test_sqlite_is_read_by_path_address_or_connection(database):
         connection.row_factory = lambda *_: {}
         for way in (database, f"sqlite:///{database}", connection):
             rows = rv.read_sql(table=ODD_NAME, connection=way)
-            assert repr(rows) == "View(id: int64, the name: text, price: float64)"
+            assert repr(rows.schema) == "Schema(id: int64, the name: text, price: float64)"
             assert list(rows.rows()) == ROWS
         connection.execute("DELETE FROM t")  # it is as writable as it was
 
@@ -53,12 +53,9 @@ def test_every_pass_sees_the_same_rows(database):
     assert list(zip(rows.to_numpy("i"), rows.to_numpy("r"), strict=True)) == list(rows.rows())
 
 
-def test_a_view_of_a_file_pickles(database):
-    assert list(pickle.loads(pickle.dumps(rv.read_sql("SELECT * FROM t", database))).rows()) == ROWS
-
-
 def test_sqlite_rows_arrive_in_bounded_batches(database):
     source = sql.source(counting("zeroblob(2000) AS b"), database, (), None, None)
+    source = pickle.loads(pickle.dumps(source))
     sizes = [piece.nbytes for piece in source.read(source.partitions()[0], ["b"])]
     assert sum(sizes) > 4 * BATCH_BYTES > 4 * max(sizes)
 
