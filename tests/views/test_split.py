@@ -6,6 +6,7 @@ import pytest
 
 import rowview as rv
 from rowview.errors import DataError, ParameterError
+from rowview.views.running import stream
 
 FRAME = pl.DataFrame({"i": np.arange(5000)}).with_columns(
     rare=pl.col("i") < 50, user=(pl.col("i") % 500).cast(pl.String), day=pl.col("i") // 300
@@ -77,3 +78,17 @@ def test_a_row_without_a_time_is_not_lost_silently(missing):
 def test_bad_options_are_refused(options):
     with pytest.raises(ParameterError):
         rv.view(FRAME).split(**options)
+
+
+def test_a_table_of_several_partitions_gives_each_row_once():
+    rows = rv.view({"i": np.arange(3_000_000)})
+    assert len(rows.plan.partitions()) == 3
+    for parts in (rows.split(), rows.filter(pl.col("i") >= 0).cache().split()):
+        found = np.concatenate([part.to_numpy("i") for part in parts])
+        np.testing.assert_equal(np.bincount(found), 1)
+
+
+def test_a_shuffled_part_has_the_same_rows_whether_or_not_a_column_is_read():
+    train, _ = rv.view(FRAME.lazy()).split()
+    found = [batch.row_ids for batch in stream(train.shuffle().plan, [])]
+    assert np.concatenate(found).tolist() == train.shuffle().to_numpy("i").tolist()

@@ -134,12 +134,16 @@ class Batchwise(Plan):
 
     def partitions(self) -> Sequence[Partition]:
         partitions = self.source.partitions()
-        return partitions if self.keeps_every_row else [replace(p, rows=None) for p in partitions]
+        if self.keeps_every_row:
+            return partitions
+        return [replace(p, place=p, rows=None) for p in partitions]
 
     def addressable(self) -> int | None:
         return self.source.addressable()
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
+        if not self.keeps_every_row and isinstance(partition.place, Partition):
+            partition = partition.place  # the source needs its own count of rows, not ours
         needed, function = self.bind(columns)
         for task in self.source.tasks(partition, list(dict.fromkeys(needed)), max_rows):
             yield partial(self._run, task, function, columns)
