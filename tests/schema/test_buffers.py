@@ -77,3 +77,11 @@ def test_conforming_a_slice_of_lists_converts_only_its_own_items(start):
     lists = pa.array([[str(i)] for i in range(1000)], pa.large_list(pa.string_view()))
     found = conform(lists[start : start + 2], read_type(lists.type))
     assert found.values.to_pylist() == [str(start), str(start + 1)]
+
+
+def test_a_list_of_sparse_vectors_opens_as_ragged_sparse_rows():
+    steps = Sparse(np.array([0, 1, 3]), np.array([4, 0, 2], np.int32), np.array([1.0, 2, 3]), 5)
+    lists = pa.LargeListArray.from_arrays([0, 0, 2], to_arrow(steps, Vector(pa.float64(), 5, True)))
+    opened = to_buffers(lists, read_type(lists.type))
+    assert (opened.offsets.tolist(), opened.items.indices.tolist()) == ([0, 0, 2], [4, 0, 2])
+    assert to_arrow(opened, read_type(lists.type)).equals(lists)

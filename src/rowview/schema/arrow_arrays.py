@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rowview.compute.kernels import Array
 from rowview.errors import DataError, SchemaError
-from rowview.schema.arrow_types import storage_type
+from rowview.schema.arrow_types import SparseType, read_type, storage_type
 from rowview.schema.buffers import Buffers, Dense, Ragged, Sparse, Text, offsets_of
 from rowview.schema.types import TEXT, Key, Type, Vector, describe, is_null, is_number, is_text
 
@@ -43,7 +43,7 @@ def to_arrow(buffers: Buffers, type: Type) -> pa.Array:
         case Ragged(offsets, items, valid):
             assert isinstance(type, Vector)
             mask = None if valid is None else pa.array(~valid)
-            inner = to_arrow(items, _inner(type))
+            inner = to_arrow(items, inner_type(type))
             return pa.LargeListArray.from_arrays(offsets, inner, mask=mask).cast(stored)
         case Dense(values, valid):
             item = type.item if isinstance(type, Vector) else type
@@ -116,12 +116,15 @@ def _offsets(lists: pa.Array) -> Array:
     return offsets
 
 
-def _inner(type: Vector) -> Type:
-    return Vector(type.item, type.shape[1:]) if len(type.shape) > 1 else type.item
+def inner_type(type: Vector) -> Type:
+    """The type of what lies along a vector's first dimension."""
+    if len(type.shape) > 1:
+        return Vector(type.item, type.shape[1:])
+    return read_type(type.item) if isinstance(type.item, SparseType) else type.item
 
 
 def _ragged(array: pa.Array, type: Vector) -> Ragged:
-    return Ragged(_offsets(array), to_buffers(array.flatten(), _inner(type)), _valid(array))
+    return Ragged(_offsets(array), to_buffers(array.flatten(), inner_type(type)), _valid(array))
 
 
 def _dense(array: pa.Array, type: Vector) -> Dense:
@@ -130,7 +133,7 @@ def _dense(array: pa.Array, type: Vector) -> Dense:
     if (valid := _valid(array)) is not None:  # a null row becomes a row of nulls
         present = np.repeat(valid, size)
         items = items.take(pa.array(np.cumsum(present) - 1, mask=~present))
-    inner = to_buffers(items, _inner(type))
+    inner = to_buffers(items, inner_type(type))
     assert isinstance(inner, Dense)
     shape = (rows, size, *inner.values.shape[1:])
     return Dense(
