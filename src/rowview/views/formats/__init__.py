@@ -11,6 +11,7 @@ from rowview.compute.files import PathLike, replacing
 from rowview.errors import ParameterError
 from rowview.views.formats import compression, folders
 from rowview.views.formats.csv import CsvFiles, TsvFiles
+from rowview.views.formats.ctf import CtfFiles
 from rowview.views.formats.files import Files
 from rowview.views.formats.ipc import ArrowFiles
 from rowview.views.formats.jsonl import JsonLinesFiles
@@ -27,6 +28,7 @@ _TABLE: tuple[type[Files], ...] = (
     JsonLinesFiles,
     SvmFiles,
     FfmFiles,
+    CtfFiles,
 )
 _FORMATS = {extension: format for format in _TABLE for extension in format.extensions}
 
