@@ -8,11 +8,14 @@ from rowview.errors import import_extra
 
 import_extra("torch", "neural")
 
+from rowview.neural.builder import UnusedSettingWarning, from_cntk
+from rowview.neural.dbn import read_dbn
 from rowview.neural.evaluation import Evaluation
 from rowview.neural.language_model import LanguageModel
 from rowview.neural.rows import Classifier, Regressor
 from rowview.neural.sequence_to_sequence import SequenceToSequence
 from rowview.neural.tagger import Tagger
+from rowview.neural.word_classes import read_word_classes
 
 __all__ = [
     "Classifier",
@@ -21,4 +24,8 @@ __all__ = [
     "Regressor",
     "SequenceToSequence",
     "Tagger",
+    "UnusedSettingWarning",
+    "from_cntk",
+    "read_dbn",
+    "read_word_classes",
 ]

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from rowview.compute.kernels import Array
 from rowview.errors import DataError
 from rowview.schema import Batch, Buffers, Dense, Key, Ragged, Sparse, Type, Vector
-from rowview.schema.arrow_types import SparseType, read_type
+from rowview.schema.arrow_arrays import inner_type
 from rowview.schema.keys import KeyIndex
 from rowview.schema.matrices import as_sparse, to_csr
 from rowview.schema.types import is_integer, is_numeric, is_text, width
@@ -29,11 +29,7 @@ def is_sequence(type: Type) -> bool:
 
 def item_type(type: Type) -> Type:
     """The type of one step of a sequence. Any other type is its own item."""
-    if not (isinstance(type, Vector) and type.is_variable):
-        return type
-    if isinstance(type.item, SparseType):
-        return read_type(type.item)
-    return Vector(type.item, type.shape[1:]) if len(type.shape) > 1 else type.item
+    return inner_type(type) if isinstance(type, Vector) and type.is_variable else type
 
 
 def is_tokens(type: Type) -> bool:
