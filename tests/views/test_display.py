@@ -152,6 +152,21 @@ def test_vectors_show_their_top_named_slots_and_keys_their_values():
     assert found["city"] == ['"Oslo"', "null"]
 
 
+def test_a_dense_vector_with_slot_names_shows_them():
+    rows = rv.Concat(["a", "b, c"], output="both").fit_transform(rv.view({"a": [1], "b, c": [2]}))
+    assert preview(rows.plan).columns["both"] == ['{a: 1, "b, c": 2}']
+
+
+def test_windows_and_lags_wait_for_their_series():
+    rows = rv.view({"t": range(9), "y": range(9)})
+    windows = rv.Windows("y", time="t", history=3, horizon=1, scale=None).fit_transform(rows)
+    assert "No preview" in repr(windows)
+    assert windows.count() == 6
+    assert preview(windows.plan).columns["historical_target"][1] == "[[1], [2], [3]]"
+    lagged = rv.Lags("y", time="t", horizon=1, lags=[1]).fit(rows).transform(rows)
+    assert list(preview(lagged.plan).columns.values())[-1] == ["…"] * 5
+
+
 def test_every_kind_of_value_is_shown():
     columns = {
         "sparse": sp.csr_array([[0, -3.0, 0, 1]]),
@@ -168,7 +183,7 @@ def test_every_kind_of_value_is_shown():
     assert {name: texts[0] for name, texts in preview(rv.view(columns).plan).columns.items()} == {
         "sparse": "{1: -3, 3: 1}",
         "dense": "[0, 1, 2, 3, … 2 more]",
-        "matrix": "[[0, 1, … 1 more], [3, 4, … 1 more], … 1 more]",
+        "matrix": "[[0, 1, … 1 more], [3, 4, … 1 more], [6, 7, … 1 more]]",
         "tokens": '["a", null]',
         "day": "2024-03-31",
         "instant": "1970-01-01 00:00:00.000001",

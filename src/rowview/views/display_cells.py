@@ -67,7 +67,7 @@ def _nested(row: pa.Scalar, limit: int) -> str:
         return "null"
     first = row.values[:limit]
     if isinstance(first, pa.FixedSizeListArray | pa.LargeListArray):
-        return f"[{_some((_nested(inner, 2) for inner in first[:2]), len(row))}]"
+        return f"[{_some((_nested(inner, 2) for inner in first), len(row))}]"
     return f"[{_some(map(_item, _values(first)), len(row))}]"
 
 
@@ -81,10 +81,15 @@ def _top_slots(column: Column, slots: Array, values: Array) -> str:
     top = np.argsort(by, kind="stable")[:_ITEMS]
     names = column.slot_names
     pairs = (
-        f"{printable(names[slot], _ITEM_WIDTH) if names else slot}: {_item(value)}"
+        f"{_slot_name(names[slot]) if names else slot}: {_item(value)}"
         for slot, value in zip(slots[top].tolist(), values[top].tolist(), strict=True)
     )
     return f"{{{_some(pairs, len(slots))}}}"
+
+
+def _slot_name(name: str) -> str:
+    """In quotes only if it could be taken for several, as a topic's "2: cat, dog" could."""
+    return _item(name) if ", " in name or ": " in name else printable(name, _ITEM_WIDTH)
 
 
 def _some(texts: Iterable[str], total: int) -> str:

@@ -12,7 +12,8 @@ _STYLE = """<style>
 .rowview table .long { white-space: normal; min-width: 18em; }
 .rowview small { font-size: 0.9em; font-weight: normal; opacity: 0.75; }
 .rowview summary { cursor: pointer; display: list-item; }
-.rowview details > pre { margin: 0.4em 0.7em; overflow-x: auto; white-space: pre; }
+.rowview details > pre { margin: 0.4em 0.7em; overflow-x: auto; white-space: pre;
+  font-family: monospace; font-size: 0.9em; }
 </style>"""
 
 _LONG = 32
