@@ -1,11 +1,12 @@
 """Metrics for two classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from rowview.compute.kernels import Array
 from rowview.errors import DataError, SchemaError
@@ -29,6 +30,14 @@ class BinaryReport(Report):
     precision: float | None
     recall: float | None
     f1: float | None
+    _outline: Array = field(repr=False, compare=False)
+
+    @property
+    def roc(self) -> pl.DataFrame:
+        """Exact points of the ROC curve: enough of them that lines between stray 0.002 at most."""
+        names = ["threshold", "false_positive_rate", "true_positive_rate"]
+        rates = pl.exclude("threshold") / pl.exclude("threshold").last()
+        return pl.DataFrame(self._outline, names, orient="row").with_columns(rates.fill_nan(None))
 
 
 def binary(
@@ -72,7 +81,7 @@ def binary(
     true_no, false_yes, false_no, true_yes, loss, used, skipped = sums.tolist()
     total = true_no + false_yes + false_no + true_yes
     require_weight(total, int(skipped))
-    auc, average_precision = areas(tallies)
+    auc, average_precision, outline = areas(tallies)
     return BinaryReport(
         rows=int(used),
         skipped=int(skipped),
@@ -83,6 +92,7 @@ def binary(
         precision=_ratio(true_yes, true_yes + false_yes),
         recall=_ratio(true_yes, true_yes + false_no),
         f1=_ratio(2 * true_yes, 2 * true_yes + false_yes + false_no),
+        _outline=outline,
     )
 
 
