@@ -6,7 +6,7 @@ from pathlib import Path
 import nox
 
 PROJECT = nox.project.load_toml("pyproject.toml")
-EXTRAS = "dask,examples,pandas"
+EXTRAS = "dask,examples,pandas,plot"
 
 nox.options.sessions = ["lint", "tests"]
 nox.options.reuse_venv = "yes"
