@@ -122,6 +122,6 @@ def test_any_layout_gives_the_same_rows_and_ids(tmp_path, name, chunk):
 
 
 def test_pieces_grow_past_the_first_few_rows(tmp_path):
-    pq.write_table(pa.table({"text": ["word " * 200] * 20_000}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"text": [f"{i:1000}" for i in range(20_000)]}), tmp_path / "a.parquet")
     plan = rv.read(tmp_path / "a.parquet").plan
     assert len(list(plan.read(plan.partitions()[0], ["text"]))) == 4

@@ -1,7 +1,7 @@
 """Parquet, read with flat memory whatever the size of its row groups."""
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rowview.compute.settings import settings
-from rowview.compute.threads import Team
 from rowview.schema import Vector
 from rowview.schema.arrow_types import storage_schema
 from rowview.views.exports import record_batches
@@ -43,34 +42,29 @@ class _File:
         varying = [name for name in columns if name not in self._fixed]
         fixed = sum(self._fixed.get(name, 0) for name in columns)
         stored = self._stored_width(groups, varying)
-
-        def is_small(width: float) -> bool:
-            return rows * width <= _AT_ONCE_VARYING and rows * (fixed + width) <= _AT_ONCE
-
-        if is_small(stored) and is_small(self._probed_width(varying)):
+        # Where the footer shows little, the values may still be long ones that repeat.
+        is_light = rows * stored <= _AT_ONCE_VARYING
+        width = max(stored, self._probed_width(varying)) if is_light else stored
+        most = int(PARTITION_BYTES / max(fixed + width, 1)) + 1
+        if rows * width <= _AT_ONCE_VARYING and rows * (fixed + width) <= _AT_ONCE:
             yield Pending.whole(rows, partial(self._load, groups, columns))
         else:
-            threads = settings().threads > 1  # Arrow's own, which take a column each
-            pieces = self._streamed(groups, columns, fixed + stored, bool(varying), threads)
-            with closing(pieces):
-                yield from _one_ahead(pieces) if threads else pieces
+            yield from self._streamed(groups, columns, most if is_light else _PROBE_ROWS, most)
 
     def _load(self, groups: range, columns: Sequence[str]) -> pa.Table:
         with self._open(buffer_size=0) as file:
             return file.read_row_groups(list(groups), list(columns), use_threads=False)
 
     def _streamed(
-        self, groups: range, columns: Sequence[str], width: float, varies: bool, threads: bool
-    ) -> Generator[pa.RecordBatch, None, None]:
-        """Pieces of about equal bytes. Each sizes the next, as the footer understates repeats."""
-        most = int(PARTITION_BYTES / max(width, 1)) + 1
+        self, groups: range, columns: Sequence[str], first: int, most: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Pieces of about equal bytes, and of at most `most` rows. Each sizes the next."""
+        threads = settings().threads > 1  # Arrow's own, which take a column each
         with self._open(buffer_size=1 << 20) as file:
-            first = min(most, _PROBE_ROWS) if varies else most
-            for piece in file.iter_batches(first, list(groups), list(columns), threads):
+            for piece in file.iter_batches(min(first, most), list(groups), list(columns), threads):
                 yield piece
-                if varies:
-                    rows = PARTITION_BYTES * len(piece) // sum(map(_decoded_bytes, piece.columns))
-                    file.reader.set_batch_size(min(most, rows + 1))
+                rows = PARTITION_BYTES * len(piece) // sum(map(_decoded_bytes, piece.columns), 1)
+                file.reader.set_batch_size(min(most, rows + 1))
 
     @contextmanager
     def _open(self, buffer_size: int) -> Iterator[pq.ParquetFile]:
@@ -141,19 +135,5 @@ class ParquetFiles(Files):
 
 def _decoded_bytes(array: pa.Array) -> int:
     if isinstance(array, pa.DictionaryArray):
-        return int(np.mean(row_bytes(array)) * len(array)) + 1
-    return array.nbytes + 1
-
-
-def _one_ahead(pieces: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Decode each piece while the one before it is in use."""
-
-    def advance(_: None) -> pa.RecordBatch | None:
-        return next(pieces, None)
-
-    with Team() as team:
-        piece = advance(None)
-        while piece is not None:
-            coming = team.submit(advance, None)
-            yield piece
-            piece = coming.result()
+        return int(np.mean(row_bytes(array)) * len(array))
+    return array.nbytes
