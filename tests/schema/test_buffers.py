@@ -85,3 +85,9 @@ def test_a_list_of_sparse_vectors_opens_as_ragged_sparse_rows():
     opened = to_buffers(lists, read_type(lists.type))
     assert (opened.offsets.tolist(), opened.items.indices.tolist()) == ([0, 0, 2], [4, 0, 2])
     assert to_arrow(opened, read_type(lists.type)).equals(lists)
+
+
+@pytest.mark.parametrize("type", [pa.string(), pa.string_view()])
+def test_any_of_arrows_strings_opens_as_text(type):
+    text = to_buffers(pa.array(["x", "yz"], type), pa.large_string())
+    assert (text.offsets.tolist(), text.data.tobytes()) == ([0, 1, 3], b"xyz")

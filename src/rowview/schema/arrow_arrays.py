@@ -91,6 +91,8 @@ def _scalars(array: pa.Array, type: Type) -> Dense:
 
 
 def _text(array: pa.Array) -> Text:
+    if array.type != TEXT:  # such as a key's values; other layouts would be read out of bounds
+        array = array.cast(TEXT)
     valid = _valid(array)
     if valid is not None:
         array = array.fill_null("")  # Arrow lets a null row cover bytes
