@@ -21,6 +21,7 @@ from .factorization.fm import FFMClassifier as FFMClassifier
 from .factorization.fm import FFMRegressor as FFMRegressor
 from .factorization.fm import FMClassifier as FMClassifier
 from .factorization.fm import FMRegressor as FMRegressor
+from .factorization.mf import MatrixFactorization as MatrixFactorization
 from .schema import Batch as Batch
 from .schema import Column as Column
 from .schema import Key as Key
