@@ -125,3 +125,11 @@ def test_a_fold_merges_in_order_and_rebatching_is_exact():
 def test_bad_data_gets_a_clear_error(data, error, message):
     with pytest.raises(error, match=message):
         rv.view(data)
+
+
+@pytest.mark.parametrize("nest", [pl.concat_list, pl.concat_arr, pl.struct])
+@pytest.mark.parametrize("type", [pl.Categorical, pl.Enum(["x"])])
+def test_categoricals_inside_lists_and_structs_are_read_as_text(nest, type):
+    frame = pl.DataFrame({"a": ["x", None]})
+    found = rv.view(frame.cast(type).select(nest("a"))).to_polars()
+    assert found.equals(frame.select(nest("a")))

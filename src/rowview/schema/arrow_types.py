@@ -104,7 +104,23 @@ def conform(array: pa.Array, type: Type) -> pa.Array:
     is_list = pa.types.is_list(array.type) or pa.types.is_large_list(array.type)
     if is_list and array.type.value_type != getattr(stored, "value_type", None):
         array = pa.concat_arrays([array])  # or Arrow would cast items from outside a slice too
+    if (decodable := _decodable(array.type)) != array.type:
+        array = array.cast(decodable)
     return array.cast(stored)
+
+
+def _decodable(arrow: pa.DataType) -> pa.DataType:
+    """A type without dictionaries of string views, which Polars makes and Arrow cannot decode."""
+    if pa.types.is_dictionary(arrow) and pa.types.is_string_view(arrow.value_type):
+        return pa.dictionary(arrow.index_type, TEXT, arrow.ordered)
+    if pa.types.is_struct(arrow):
+        return pa.struct([field.with_type(_decodable(field.type)) for field in arrow])
+    if pa.types.is_large_list(arrow) or pa.types.is_fixed_size_list(arrow):
+        item = arrow.value_field.with_type(_decodable(arrow.value_type))
+        return (
+            pa.list_(item, arrow.list_size) if hasattr(arrow, "list_size") else pa.large_list(item)
+        )
+    return arrow
 
 
 def common_schema(schemas: Mapping[str, Schema]) -> Schema:
