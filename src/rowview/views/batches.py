@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rowview.compute.kernels import frozen
+from rowview.compute.threads import ordered_map
 from rowview.errors import DataError, ParameterError, SchemaError, import_extra, require_count
 from rowview.schema import Batch, Key, Schema, Sparse, Vector
 from rowview.schema.matrices import to_csr, to_numpy
@@ -22,6 +23,8 @@ from rowview.views.passes import Pass
 
 Format: TypeAlias = Literal["arrow", "numpy", "polars", "torch"]
 _Cutter: TypeAlias = Callable[[Batch, int], Iterator[Any]]
+
+_LARGE = 4096  # rows in a batch that is worth joining on another thread
 
 
 class Batches:
@@ -57,15 +60,24 @@ class Batches:
 def _cut(rows: Pass, size: int, cut: _Cutter) -> Generator[tuple[int, Any], None, None]:
     """Each batch, after the count of rows up to its end."""
     start = rows.start
-    with closing(rows.batches()) as batches:
-        for block in _blocks(batches, size):
+    with (
+        closing(rows.batches()) as batches,
+        closing(_joined(_blocks(batches, size), size)) as blocks,
+    ):
+        for block in blocks:
             stop = start + len(block)
             yield from zip([*range(start + size, stop, size), stop], cut(block, size), strict=True)
             start = stop
 
 
-def _blocks(batches: Iterator[Batch], size: int) -> Iterator[Batch]:
-    """The same rows in multiples of `size`, but for the last. Only rows at the seams are copied."""
+def _joined(blocks: Iterator[list[Batch]], size: int) -> Generator[Batch, None, None]:
+    if size >= _LARGE:
+        return ordered_map(Batch.concat, blocks)
+    return (Batch.concat(pieces) for pieces in blocks)
+
+
+def _blocks(batches: Iterator[Batch], size: int) -> Iterator[list[Batch]]:
+    """The same rows in multiples of `size`, but for the last. Only the seams are in pieces."""
     seam: list[Batch] = []
     room = 0
     for batch in batches:
@@ -74,14 +86,14 @@ def _blocks(batches: Iterator[Batch], size: int) -> Iterator[Batch]:
             seam.append(batch.slice(0, start))
             if room := room - start:
                 continue
-            yield Batch.concat(seam)
+            yield seam
         stop = len(batch) - (len(batch) - start) % size
         if stop > start:
-            yield batch.slice(start, stop)
+            yield [batch.slice(start, stop)]
         seam = [batch.slice(stop, len(batch))] if stop < len(batch) else []
         room = (stop - len(batch)) % size
     if seam:
-        yield Batch.concat(seam)
+        yield seam
 
 
 def _cutter(format: Format, schema: Schema) -> _Cutter:

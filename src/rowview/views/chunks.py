@@ -56,10 +56,10 @@ class Chunks:
             self._layouts[window, unit] = self._lay_out(window, unit)
         return self._layouts[window, unit]
 
-    def read(self, chunks: Sequence[Chunk], columns: Sequence[str]) -> list[Batch]:
+    def read(self, chunks: Sequence[Chunk], columns: Sequence[str]) -> Iterator[Batch]:
         """The chunks' rows, in order."""
         tasks = chain.from_iterable(self._tasks(chunk, columns) for chunk in chunks)
-        return [batch for batch in ordered_map(lambda task: task(), tasks) if len(batch)]
+        return filter(len, ordered_map(lambda task: task(), tasks))
 
     def _tasks(self, chunk: Chunk, columns: Sequence[str]) -> Iterator[Task]:
         partition = self._counted()[chunk.partition]

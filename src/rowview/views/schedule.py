@@ -16,7 +16,7 @@ import numpy as np
 from rowview.compute.hashing import GOLDEN, mix, salted
 from rowview.compute.kernels import Array, kernel
 
-WINDOW_BYTES = 256 << 20
+WINDOW_BYTES = 512 << 20
 """What a window holds by default. It is the same on every machine, as the order depends on it."""
 
 _ROUNDS = 6

@@ -1,18 +1,20 @@
 """The two ways to shuffle a plan: by position if it is addressable, and otherwise by windows."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from contextlib import closing
 from typing import get_args
 
 import numpy as np
-import pyarrow as pa
 
+from rowview.compute.kernels import Array
 from rowview.errors import ParameterError, require_count
-from rowview.schema import Batch
 from rowview.views import schedule
 from rowview.views.chunks import Chunks, Unit
 from rowview.views.glance import before_whole_pass
-from rowview.views.plan import BATCH_BYTES, PARTITION_ROWS, Partition, Plan, Task, row_count, runs
+from rowview.views.mixing import mixed
+from rowview.views.plan import PARTITION_ROWS, Partition, Plan, Task, ready, row_count, runs
+
+_HELD_POSITIONS = 1 << 23  # a longer permutation is computed piece by piece, which is slower
 
 
 def shuffled(
@@ -39,6 +41,7 @@ class Shuffled(Plan):
         )
         self.chunks, self.seed, self.epoch = chunks, seed, epoch
         self.window, self.unit = window, unit
+        self._order: Array | None = None
 
     def partitions(self) -> Sequence[Partition]:
         if (count := self.source.addressable()) is not None:
@@ -53,24 +56,23 @@ class Shuffled(Plan):
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
         if (count := self.source.addressable()) is not None:
-            positions = schedule.permuted(partition.place, count, self.seed, self.epoch)
-            yield from self.source.tasks(Partition(positions), columns, max_rows)
+            positions = Partition(self._positions(partition.place, count))
+            yield from self.source.tasks(positions, columns, max_rows)
             return
         number, chunks = partition.place
-        window = _joined(self.chunks.read(chunks, columns))
-        order = schedule.permutation(len(window), self.seed, self.epoch, number)
-        size = sum(window.arrow(name).nbytes for name in columns)
-        for run in runs(len(order), min(max_rows, BATCH_BYTES * len(order) // (size + 1) + 1)):
-            yield partial(window.take, order[run.start : run.stop])
+        count = sum(len(chunk.rows) for chunk in chunks)
+        places = schedule.permutation(count, self.seed, self.epoch, number)
+        rows = mixed(self.chunks.read(chunks, columns), self.schema, places, max_rows)
+        with closing(rows):
+            yield from map(ready, rows)
+
+    def _positions(self, places: range, count: int) -> Array:
+        if count > _HELD_POSITIONS:
+            return schedule.permuted(places, count, self.seed, self.epoch)
+        if self._order is None:
+            self._order = schedule.permutation(count, self.seed, self.epoch)
+        return self._order[places.start : places.stop].astype(np.int64)
 
     def __str__(self) -> str:
         within = "" if self.window is None else f", within {self.window:,} {self.unit}"
         return f"shuffle with seed {self.seed}, epoch {self.epoch}{within}"
-
-
-def _joined(batches: list[Batch]) -> Batch:
-    """The batches as one. They are let go a column at a time, so no second window is needed."""
-    schema, row_ids = batches[0].schema, np.concatenate([batch.row_ids for batch in batches])
-    pieces = {name: [batch.arrow(name) for batch in batches] for name in batches[0].columns}
-    batches.clear()
-    return Batch(schema, {n: pa.concat_arrays(pieces.pop(n)) for n in list(pieces)}, row_ids)

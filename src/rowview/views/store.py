@@ -34,8 +34,8 @@ class Kept:
     """A receipt for a batch in a `Store`."""
 
     schema: Schema
-    columns: dict[str, pa.Array | _OnDisk]
-    row_ids: pa.Array | _OnDisk
+    columns: Sequence[str]
+    place: pa.RecordBatch | _OnDisk
     rows: int
     nbytes: int
 
@@ -56,23 +56,26 @@ class Store:
         self._lock = threading.Lock()
 
     def put(self, batch: Batch) -> Kept:
-        arrays = [pa.array(batch.row_ids), *map(batch.arrow, batch.columns)]
-        size = sum(array.nbytes for array in arrays)
+        rows = packed(batch)
+        size = rows.nbytes
         fits = not self.on_disk and _reserve(size)
-        row_ids, *columns = map(_compact if fits else self._spill, arrays)
-        held = dict(zip(batch.columns, columns, strict=True))
-        kept = Kept(batch.schema, held, row_ids, len(batch), size)
+        place = _compact(rows) if fits else self._spill(rows)
+        kept = Kept(batch.schema, list(batch.columns), place, len(batch), size)
         if fits:
             weakref.finalize(kept, _reserve, -size)
         return kept
 
     def get(self, kept: Kept, columns: Iterable[str] | None = None, rows: slice = _ALL) -> Batch:
-        names = kept.columns if columns is None else columns
-        arrays = {name: self._fetch(kept.columns[name], rows) for name in names}
-        return Batch(kept.schema, arrays, self._fetch(kept.row_ids, rows).to_numpy())
+        """A batch again, or some of its columns and rows."""
+        held = self._mapped(kept.place) if isinstance(kept.place, _OnDisk) else kept.place
+        numbers = {name: i for i, name in enumerate(kept.columns, 1)}
+        names = list(kept.columns if columns is None else columns)
+        wanted = held.select([0, *(numbers[name] for name in names)])[rows]
+        # Only what is wanted is read from the map. It is copied, so that the map can be let go.
+        return unpacked(wanted if held is kept.place else pa.concat_batches([wanted]), kept.schema)
 
-    def _spill(self, array: pa.Array) -> _OnDisk:
-        data = serialize(pa.table([array], [""]))
+    def _spill(self, rows: pa.RecordBatch) -> _OnDisk:
+        data = serialize(rows)
         advice = "Free some space, point TMPDIR at a larger disk, or raise using(memory=)."
         with self._lock, needing_room(f"spilling rows to {tempfile.gettempdir()}", advice):
             if self._file is None:
@@ -83,17 +86,12 @@ class Store:
             self._file.flush()
         return _OnDisk(start, len(data))
 
-    def _fetch(self, kept: pa.Array | _OnDisk, rows: slice) -> pa.Array:
-        if not isinstance(kept, _OnDisk):
-            return kept[rows]
+    def _mapped(self, place: _OnDisk) -> pa.RecordBatch:
         assert self._file is not None
-        # Mapped, so that only the wanted rows are read; then copied, so that the map is let go.
-        skip = kept.start % mmap.ALLOCATIONGRANULARITY
-        mapped = mmap.mmap(
-            self._file.fileno(), skip + kept.size, access=mmap.ACCESS_READ, offset=kept.start - skip
-        )
-        column = pa.ipc.open_stream(pa.py_buffer(mapped)[skip:]).read_all()[0]
-        return pa.concat_arrays([only_chunk(column)[rows]])
+        skip = place.start % mmap.ALLOCATIONGRANULARITY
+        size, offset = skip + place.size, place.start - skip
+        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
+        return pa.ipc.open_stream(pa.py_buffer(mapped)[skip:]).read_next_batch()
 
 
 def _reserve(size: int) -> bool:
@@ -104,10 +102,26 @@ def _reserve(size: int) -> bool:
     return fits
 
 
-def _compact(array: pa.Array) -> pa.Array:
-    """The array, or a copy if it is a slice that would keep a much larger parent alive."""
-    is_slice = array.get_total_buffer_size() > 2 * array.nbytes + 64
-    return pa.concat_arrays([array]) if is_slice else array
+def _compact(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows, with a copy of each column that would keep a much larger parent alive."""
+    columns = [
+        pa.concat_arrays([array])
+        if array.get_total_buffer_size() > 2 * array.nbytes + 64
+        else array
+        for array in rows.columns
+    ]
+    return pa.record_batch(columns, schema=rows.schema)
+
+
+def packed(batch: Batch) -> pa.RecordBatch:
+    """A batch in Arrow, with its row ids as the first column."""
+    arrays = [pa.array(batch.row_ids), *map(batch.arrow, batch.columns)]
+    return pa.RecordBatch.from_arrays(arrays, ["", *batch.columns])
+
+
+def unpacked(rows: pa.RecordBatch, schema: Schema) -> Batch:
+    row_ids, *arrays = rows.columns
+    return Batch(schema, dict(zip(rows.schema.names[1:], arrays, strict=True)), row_ids.to_numpy())
 
 
 class Stored(Plan):
@@ -144,11 +158,11 @@ class Stored(Plan):
         return "keep the rows"
 
 
-def serialize(table: pa.Table) -> pa.Buffer:
+def serialize(table: pa.Table | pa.RecordBatch) -> pa.Buffer:
     """A table as an Arrow stream."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
+        writer.write(table)
     return sink.getvalue()
 
 

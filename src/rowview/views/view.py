@@ -133,7 +133,7 @@ class View:
         is read in chunks: each window draws its chunks from all over the data, and mixes its rows.
 
         Args:
-            window: How much is held and mixed at once. By default, about 256 MB.
+            window: How much is held and mixed at once. By default, about 512 MB.
             unit: What `window` counts: "rows", "chunks", or "samples", where a row counts as the
                 length of its longest sequence.
             epoch: The number of the pass. Each has an order of its own.
