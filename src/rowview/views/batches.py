@@ -20,6 +20,7 @@ from rowview.schema.matrices import to_csr, to_numpy
 from rowview.schema.types import is_numeric
 from rowview.views.frames import to_polars
 from rowview.views.passes import Pass
+from rowview.views.running import in_multiples
 
 Format: TypeAlias = Literal["arrow", "numpy", "polars", "torch"]
 _Cutter: TypeAlias = Callable[[Batch, int], Iterator[Any]]
@@ -62,7 +63,7 @@ def _cut(rows: Pass, size: int, cut: _Cutter) -> Generator[tuple[int, Any], None
     start = rows.start
     with (
         closing(rows.batches()) as batches,
-        closing(_joined(_blocks(batches, size), size)) as blocks,
+        closing(_joined(in_multiples(batches, size), size)) as blocks,
     ):
         for block in blocks:
             stop = start + len(block)
@@ -74,26 +75,6 @@ def _joined(blocks: Iterator[list[Batch]], size: int) -> Generator[Batch, None, 
     if size >= _LARGE:
         return ordered_map(Batch.concat, blocks)
     return (Batch.concat(pieces) for pieces in blocks)
-
-
-def _blocks(batches: Iterator[Batch], size: int) -> Iterator[list[Batch]]:
-    """The same rows in multiples of `size`, but for the last. Only the seams are in pieces."""
-    seam: list[Batch] = []
-    room = 0
-    for batch in batches:
-        start = min(room, len(batch))
-        if room:
-            seam.append(batch.slice(0, start))
-            if room := room - start:
-                continue
-            yield seam
-        stop = len(batch) - (len(batch) - start) % size
-        if stop > start:
-            yield [batch.slice(start, stop)]
-        seam = [batch.slice(stop, len(batch))] if stop < len(batch) else []
-        room = (stop - len(batch)) % size
-    if seam:
-        yield seam
 
 
 def _cutter(format: Format, schema: Schema) -> _Cutter:

@@ -1,6 +1,6 @@
 """Pulling rows from a plan, on the thread pool. Everything that reads a view starts here."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -126,19 +126,29 @@ def collect(plan: Plan, columns: Sequence[str], *, title: str | None = None) -> 
 
 def rebatch(batches: Iterable[Batch], size: int) -> Generator[Batch, None, None]:
     """The same rows in batches of exactly `size`, but for the last."""
-    pieces: list[Batch] = []
-    room = size
+    for block in map(Batch.concat, in_multiples(batches, size)):
+        for start in range(0, len(block), size):
+            yield block.slice(start, start + size)
+
+
+def in_multiples(batches: Iterable[Batch], size: int) -> Iterator[list[Batch]]:
+    """The same rows in multiples of `size`, but for the last. Only the seams are in pieces."""
+    seam: list[Batch] = []
+    room = 0
     for batch in batches:
-        start = 0
-        while start < len(batch):
-            pieces.append(batch.slice(start, start + room))
-            start += len(pieces[-1])
-            room -= len(pieces[-1])
-            if not room:
-                yield Batch.concat(pieces)
-                pieces, room = [], size
-    if pieces:
-        yield Batch.concat(pieces)
+        start = min(room, len(batch))
+        if room:
+            seam.append(batch.slice(0, start))
+            if room := room - start:
+                continue
+            yield seam
+        stop = len(batch) - (len(batch) - start) % size
+        if stop > start:
+            yield [batch.slice(start, stop)]
+        seam = [batch.slice(stop, len(batch))] if stop < len(batch) else []
+        room = (stop - len(batch)) % size
+    if seam:
+        yield seam
 
 
 def counted(plan: Plan, partition: Partition) -> Partition:
