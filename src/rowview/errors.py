@@ -45,6 +45,10 @@ class DiskFullError(RowviewError, OSError):
     """There was no room for an output or for a temporary file. Neither is left behind."""
 
 
+class NoGpuError(RowviewError, RuntimeError):
+    """A GPU was asked for, and there is none to use. The work is never moved to the CPU instead."""
+
+
 class MissingExtraError(RowviewError, ImportError):
     """A feature needs a package from one of rowview's extras."""
 

@@ -85,6 +85,7 @@ def test_the_initial_weights_follow_their_settings():
 
 
 def test_cuda_without_a_gpu_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr("rowview.compute.settings.require_gpu", lambda: None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with rv.using(device="cuda"), pytest.raises(ParameterError, match="finds no GPU"):
         Classifier().fit(xor(50))

@@ -1,7 +1,9 @@
 """Where work runs. Settings apply when rows are pulled, and are never part of a model."""
 
+import ctypes
 import dataclasses
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -9,7 +11,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from rowview.errors import ParameterError, TooLargeError, import_extra
+from rowview.errors import NoGpuError, ParameterError, TooLargeError, import_extra
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,11 @@ def settings() -> Settings:
     return _chosen.get(None) or _defaults()
 
 
+def on_gpu() -> bool:
+    """Whether a step that has a GPU form is to use it."""
+    return settings().device == "cuda"
+
+
 @contextmanager
 def using(
     *,
@@ -42,7 +49,8 @@ def using(
 
     Args:
         threads: Threads that compute batches. The default is one for each usable core.
-        device: "cpu", or "cuda" for the steps that have a GPU form.
+        device: "cpu", or "cuda" for the steps that have a GPU form. That is an error if this
+            machine has no GPU.
         executor: A `dask.distributed.Client`. Its workers then compute the views that read files.
         memory: Bytes of rows that caches may hold before they spill to disk. The default is a
             quarter of the machine's memory.
@@ -56,6 +64,8 @@ def using(
     if device is not None:
         if device not in ("cpu", "cuda"):
             raise ParameterError(f'device must be "cpu" or "cuda", not {device!r}.')
+        if device == "cuda":
+            require_gpu()
         changes["device"] = device
     for name, value in {"threads": threads, "memory": memory, "batch_rows": batch_rows}.items():
         if value is None:
@@ -74,6 +84,20 @@ def in_force(chosen: Settings) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
+
+
+@functools.cache
+def require_gpu() -> None:
+    """Ask NVIDIA's driver itself, as torch and CuPy are each needed only by some steps."""
+    fix = 'Run this on a machine with an NVIDIA GPU, or use device="cpu".'
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError as error:
+        raise NoGpuError(f"A GPU was asked for, but there is no CUDA driver. {fix}") from error
+    if status := driver.cuInit(0):
+        raise NoGpuError(
+            f"A GPU was asked for, but the CUDA driver finds none to use (error {status}). {fix}"
+        )
 
 
 @functools.cache

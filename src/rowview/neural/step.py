@@ -46,6 +46,7 @@ class NeuralStep(Options, Step):
     """A subclass says how to read its label, which parts make its network, and what it adds."""
 
     input_parameter = "features"
+    has_gpu_form = True
     wants = "numbers, text, vectors or sequences"
     fix = "A step of several numbers must be a vector of fixed size, such as a Polars Array."
     design_: dict[str, Any]

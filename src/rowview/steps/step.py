@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from rowview.compute.cluster import on_one_worker
+from rowview.compute.settings import using
 from rowview.errors import SchemaError
 from rowview.schema import Batch, Column, Schema, Type, Vector
 from rowview.schema.arrow_types import storage_type
@@ -45,6 +46,8 @@ class Step(Estimator):
     learns_in_parts: bool = False
     """True if `learn` only maps and merges (`fold`, `map_parts`), so that a cluster can share it.
     Any other fit runs whole on one worker."""
+    has_gpu_form: ClassVar[bool] = False
+    """True if `learn` and `apply` use the GPU when `on_gpu()` says to."""
     _derived: dict[str, Any]
 
     @abstractmethod
@@ -171,7 +174,8 @@ class Step(Estimator):
         )
         if is_remote(rows.plan) and step.needs_fit:
             return step._learn_on_cluster(dataclasses.replace(data, keep=False)), None
-        outputs = step.learn(data)
+        with using(device="cuda" if step.has_gpu_form and rows.plan.starts_on_gpu() else None):
+            outputs = step.learn(data)
         step._derived = {}
         return step, outputs
 
@@ -198,7 +202,8 @@ class Step(Estimator):
         else:
             formulas = [recalled(adds, functools.partial(copy.copy, outputs))]
         reads, added = (", ".join(c.name for c in columns) for columns in (self.inputs_, adds))
-        return View(Computed(rows.plan, formulas, f"{type(self).__name__}: {reads} -> {added}"))
+        title = f"{type(self).__name__}: {reads} -> {added}"
+        return View(Computed(rows.plan, formulas, title, self.has_gpu_form))
 
     def formulas(self, adds: Sequence[Column]) -> list[Formula]:
         """How the new columns are computed: by default all at once, from all the inputs."""

@@ -45,10 +45,12 @@ class OnDemand(Mapping[str, Values]):
 class Computed(Batchwise):
     """A source with new columns. A formula runs only if one of its columns is asked for."""
 
-    def __init__(self, source: Plan, formulas: Sequence[Formula], title: str) -> None:
+    def __init__(
+        self, source: Plan, formulas: Sequence[Formula], title: str, has_gpu_form: bool = False
+    ) -> None:
         added = [column for formula in formulas for column in formula.adds]
         super().__init__(source, source.schema.with_columns(added))
-        self.formulas, self.title = formulas, title
+        self.formulas, self.title, self.has_gpu_form = formulas, title, has_gpu_form
 
     def bind(self, columns: Sequence[str]) -> tuple[Sequence[str], Callable[[Batch], Batch]]:
         formulas = self._needed(columns)
@@ -58,7 +60,7 @@ class Computed(Batchwise):
         added = {column.name for formula in formulas for column in formula.adds}
         passed = [name for name in columns if name not in added]
         reads = [name for formula in formulas for name in formula.reads]
-        return passed + reads, partial(self._compute, formulas, columns)
+        return passed + reads, self.placed(partial(self._compute, formulas, columns))
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
         types = [column.type for formula in self._needed(columns) for column in formula.adds]

@@ -16,14 +16,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
 from rowview.compute.kernels import Array
+from rowview.compute.settings import using
 from rowview.schema import Batch, Schema
 from rowview.schema.types import width
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Task: TypeAlias = Callable[[], Batch]
 
 BATCH_BYTES = 2 << 20
@@ -62,6 +65,8 @@ class Plan(ABC):
     """Where this node's own rows are: in files that a cluster can read, or in this process."""
     stamps: Mapping[Path, tuple[int, int]] = MappingProxyType({})
     """The size and the time of change of each file that this node itself reads."""
+    has_gpu_form = False
+    """Whether this node can do its own work on a GPU."""
 
     @abstractmethod
     def partitions(self) -> Sequence[Partition]:
@@ -90,6 +95,14 @@ class Plan(ABC):
     def identity(self) -> object:
         """Plain values that change whenever the rows that this node makes of its inputs would."""
         return str(self)
+
+    def starts_on_gpu(self) -> bool:
+        """Whether rows come from the GPU's memory. Steps over them then stay there, unasked."""
+        return any(source.starts_on_gpu() for source in self.inputs)
+
+    def placed(self, work: Callable[P, R]) -> Callable[P, R]:
+        """This node's work, moved to the GPU if its rows start there."""
+        return using(device="cuda")(work) if self.has_gpu_form and self.starts_on_gpu() else work
 
     def walk(self, depth: int = 0) -> Iterator[tuple[int, "Plan"]]:
         """This node and every node below it, each with its depth."""

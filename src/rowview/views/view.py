@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from rowview.compute.files import PathLike
 from rowview.compute.kernels import Array
+from rowview.compute.settings import on_gpu
 from rowview.errors import ParameterError, require_count
 from rowview.schema import Schema
 from rowview.schema.roles import Roles
@@ -161,8 +162,10 @@ class View:
         return profile(self.plan)
 
     def explain(self) -> str:
-        """The plan, last node first."""
-        return "\n".join("  " * depth + str(node) for depth, node in self.plan.walk())
+        """The plan, last node first. If a GPU is in use, each line says where its work runs."""
+        return "\n".join(
+            "  " * depth + str(node) + _place(node, self.plan) for depth, node in self.plan.walk()
+        )
 
     def cursor(
         self,
@@ -283,6 +286,12 @@ def _plan_of(view: object) -> Plan:
             f"Expected a view, not a {type(view).__name__}. Use rowview.view(data)."
         )
     return view.plan
+
+
+def _place(node: Plan, whole: Plan) -> str:
+    if not (on_gpu() or whole.starts_on_gpu()):
+        return ""
+    return " [GPU]" if node.has_gpu_form and (on_gpu() or node.starts_on_gpu()) else " [CPU]"
 
 
 def _roles(columns: object) -> Roles:
