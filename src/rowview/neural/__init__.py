@@ -11,6 +11,7 @@ import_extra("torch", "neural")
 from rowview.neural.builder import UnusedSettingWarning, from_cntk
 from rowview.neural.dbn import read_dbn
 from rowview.neural.evaluation import Evaluation
+from rowview.neural.forecaster import Forecaster
 from rowview.neural.language_model import LanguageModel
 from rowview.neural.rows import Classifier, Regressor
 from rowview.neural.sequence_to_sequence import SequenceToSequence
@@ -20,6 +21,7 @@ from rowview.neural.word_classes import read_word_classes
 __all__ = [
     "Classifier",
     "Evaluation",
+    "Forecaster",
     "LanguageModel",
     "Regressor",
     "SequenceToSequence",

@@ -33,8 +33,9 @@ def item_type(type: Type) -> Type:
 
 
 def is_tokens(type: Type) -> bool:
-    """True for text and keys, and for sequences of those or of integers."""
+    """True for text, keys and vectors of keys, and for sequences of those or of integers."""
     item = item_type(type)
+    item = item.item if isinstance(item, Vector) and isinstance(item.item, Key) else item
     return is_text(item) or isinstance(item, Key) or (is_sequence(type) and is_integer(item))
 
 
@@ -53,6 +54,8 @@ class Tokens:
     values: pa.Array
     counts: Array
     """How often training saw each value, and then all the others together."""
+    slots: int = 1
+    """The tokens in an item, which are embedded side by side."""
 
     @classmethod
     def learn(cls, rows: View, name: str, min_frequency: int = 1) -> Self:
@@ -61,7 +64,8 @@ class Tokens:
         values, counts = only_chunk(seen["values"]), seen["counts"].to_numpy()
         is_null = values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
         kept = (counts >= min_frequency) & ~is_null
-        return cls(values.filter(kept), np.append(counts[kept], counts[~kept].sum()))
+        slots = width(item_type(rows.schema[name].type)) or 1
+        return cls(values.filter(kept), np.append(counts[kept], counts[~kept].sum()), slots)
 
     @property
     def unknown(self) -> int:
@@ -98,10 +102,15 @@ class Numbers:
         return cls(mean, _inverse(np.where(deviation > 1e-12 * np.abs(mean), deviation, 0)))
 
     def encode(self, items: Buffers, name: str, missing: float = 0.0) -> Dense:
-        with np.errstate(over="ignore"):
-            scaled = ((as_matrix(items, name) - self.mean) * self.factor).astype(np.float32)
-        _require_finite(scaled, name)
-        scaled[np.isnan(scaled)] = missing
+        values = as_matrix(items)
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = values - self.mean.astype(values.dtype)
+            scaled *= self.factor.astype(values.dtype)
+            scaled = scaled.astype(np.float32, copy=False)
+        if not np.isfinite(scaled).all():
+            _require_finite(values, name)
+            _require_finite(scaled, name)
+            scaled[np.isnan(scaled)] = missing
         return Dense(scaled)
 
     def decode(self, scaled: Array) -> Array:
@@ -142,8 +151,9 @@ def from_plain(saved: tuple[Any, ...]) -> Any:
 
 
 def _count(name: str, batch: Batch) -> pa.Table:
-    array = batch.arrow(name)
-    tokens = array.flatten() if is_sequence(batch.schema[name].type) else array
+    tokens = batch.arrow(name)
+    if isinstance(batch.schema[name].type, Vector):
+        tokens = pc.list_flatten(tokens, recursive=True)
     return pa.Table.from_struct_array(pc.value_counts(tokens))
 
 
@@ -154,10 +164,15 @@ def _add_counts(parts: list[pa.Table]) -> pa.Table:
 
 def _moments(name: str, batch: Batch) -> Array:
     """Each slot's count, mean and sum of squared deviations."""
-    values = as_matrix(items_of(batch[name]), name)
-    count = (~np.isnan(values)).sum(axis=0)
-    mean = np.nansum(values, axis=0) / np.maximum(count, 1)
-    return np.array([count, mean, np.nansum((values - mean) ** 2, axis=0)])
+    values = as_matrix(items_of(batch[name]))
+    if (known := np.isfinite(values)).all():
+        count, known = np.full(values.shape[1], len(values)), True
+    else:
+        _require_finite(values, name)
+        count = known.sum(axis=0)
+    mean = values.sum(axis=0, dtype=np.float64, where=known) / np.maximum(count, 1)
+    deviations = values - mean
+    return np.array([count, mean, np.square(deviations, out=deviations).sum(axis=0, where=known)])
 
 
 def _add_moments(parts: list[Array]) -> Array:
@@ -175,15 +190,14 @@ def _largest(name: str, batch: Batch) -> Array:
     return largest
 
 
-def as_matrix(items: Buffers, name: str) -> Array:
-    """float64 (items, slots), with NaN for a null."""
+def as_matrix(items: Buffers) -> Array:
+    """Floats shaped (items, slots), with NaN for a null."""
     if isinstance(items, Sparse):
         items = Dense(to_csr(items).toarray())
     assert isinstance(items, Dense)
-    values = items.values.astype(np.float64)
-    if items.valid is not None:
-        values[~items.valid] = np.nan
-    _require_finite(values, name)
+    values = items.values
+    if values.dtype.kind != "f":
+        values = np.where(True if items.valid is None else items.valid, values, np.nan)
     return values.reshape(len(values), int(np.prod(values.shape[1:])))
 
 

@@ -60,8 +60,9 @@ def read_dbn(
         hidden_layer_sizes=[len(bias) for _, _, bias in layers],
         activation=["identity" if _IS_AFFINE[kind] else activation for kind, _, _ in layers],
         head="logistic" if outputs == 1 else "softmax",
-        **{"priors": priors is not None and outputs != 1, "warm_start": True} | parameters,
-    )
+        priors=priors is not None and outputs != 1,
+        warm_start=True,
+    ).set_params(**parameters)
     step.check_parameters()
     step.inputs_ = Schema([Column(features, Vector(pa.float32(), (len(mean),)))])
     step.codings_ = {features: codings.plain(codings.Numbers(mean, 1 / deviation))}

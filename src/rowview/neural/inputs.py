@@ -25,14 +25,14 @@ class Embedding(nn.Embedding):
         rows = tokens.unknown + 1 + extra
         table = torch.empty(rows, size)
         super().__init__(rows, size, sparse=table.numel() > _LARGE_TABLE, _weight=table)
-        self.width, self.unknown = size, tokens.unknown
+        self.width, self.unknown = size * tokens.slots, tokens.unknown
         self.first_rare = int((tokens.counts[:-1] > 1).sum())
 
     def forward(self, ids: Tensor, run: Pass) -> Tensor:
         if run.random is not None and self.first_rare < self.unknown:
             rare = (ids >= self.first_rare) & (ids < self.unknown)
             ids = ids.masked_fill(rare & (run.uniform(ids.shape) < 0.5), self.unknown)
-        return super().forward(ids)
+        return super().forward(ids).flatten(1)
 
 
 class SparseProjection(nn.EmbeddingBag):

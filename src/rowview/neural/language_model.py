@@ -47,8 +47,8 @@ class LanguageModel(Writer):
     def input_names(self) -> list[str]:
         return [self.column, *as_names(self.features)]
 
-    def feature_names(self) -> list[str]:
-        return self.inputs_.names[1:]
+    def network_inputs(self) -> Schema:
+        return self.inputs_.select(self.inputs_.names[1:])
 
     def label_in(self, schema: Schema) -> str:
         return self.inputs_.names[0] if self.is_fitted else self.column

@@ -23,13 +23,16 @@ class Layout:
 
     def __init__(self, offsets: Array, device: torch.device) -> None:
         self.offsets, self.device = offsets, device
-        self.lengths = np.diff(offsets)
+        self.lengths = offsets[1:] - offsets[:-1]
         self.rows = len(self.lengths)
-        self.longest = int(self.lengths.max(initial=1))
 
     @classmethod
     def single_steps(cls, rows: int, device: torch.device) -> Self:
         return cls(np.arange(rows + 1), device)
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max(initial=1))
 
     @cached_property
     def row_of_step(self) -> Tensor:

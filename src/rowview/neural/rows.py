@@ -135,25 +135,30 @@ class Regressor(Encoding, Model):
             self.label_coding_ = codings.plain(Numbers.learn(data.view, str(data.label)))
 
     @derived
-    def _scale(self) -> Numbers:
+    def label_scale(self) -> Numbers:
         return codings.from_plain(self.label_coding_)
+
+    def truth(self, batch: Batch, label: str) -> Buffers:
+        return batch[label]
 
     def target(self, batch: Batch, label: str) -> Buffers:
         column = batch[label]
-        scaled = self._scale.encode(items_of(column), label, missing=np.nan)
+        scaled = self.label_scale.encode(items_of(column), label, missing=np.nan)
         return self.beside_steps(batch, label, scaled) if isinstance(column, Ragged) else scaled
 
     def assemble(self, inputs: Inputs) -> Network:
         body, aligned = self.encoder(inputs), is_sequence(self.label_type_)
         hidden = body.width if aligned else self.summary_width(body)
-        return Network(inputs, body, SquaredError(hidden, len(self._scale.mean)), aligned=aligned)
+        return Network(
+            inputs, body, SquaredError(hidden, len(self.label_scale.mean)), aligned=aligned
+        )
 
     def outputs(self, run: Runner) -> Mapping[str, Values]:
         return {"prediction": run(self._predictions)}
 
     def _predictions(self, network: Network, examples: Examples, memory: Memory | None) -> Buffers:
         encoded, item = network.encode(examples, memory=memory), codings.item_type(self.label_type_)
-        values = self._scale.decode(network.head.output(encoded.values).cpu().numpy())
+        values = self.label_scale.decode(network.head.output(encoded.values).cpu().numpy())
         items = Dense(
             values.reshape(len(values), *(item.shape if isinstance(item, Vector) else ()))
         )
@@ -168,12 +173,17 @@ class Regressor(Encoding, Model):
         label, weight = self.label_in(rows.schema), self.roles(rows.schema)[1]
         weight = weight if weight in rows.schema else None
         self.check_label(rows.schema[label])
-        found = collect(rows.plan, ["prediction", label, *filter(None, [weight])])
+        found = collect(
+            rows.plan, ["prediction", *self.label_columns(label), *filter(None, [weight])]
+        )
         found = found.filter(self.has_label(found, label))
-        columns, weights = (found[label], found["prediction"]), row_weights(found, weight)
+        columns, weights = (
+            (self.truth(found, label), found["prediction"]),
+            row_weights(found, weight),
+        )
         if isinstance(columns[0], Ragged):
             weights = weights.repeat(np.diff(columns[0].offsets))
-        truth, guess = (codings.as_matrix(items_of(column), label) for column in columns)
+        truth, guess = (codings.as_matrix(items_of(column)) for column in columns)
         whole = ~np.isnan(truth).any(axis=1)
         return float(r2_score(truth[whole], guess[whole], sample_weight=weights[whole]))
 

@@ -19,6 +19,7 @@ from rowview.neural import codings, fitting
 from rowview.neural.bodies import Body
 from rowview.neural.codings import Coding, Numbers, SparseNumbers, Tokens, is_sequence, items_of
 from rowview.neural.examples import Examples, in_first_order, joined_rows
+from rowview.neural.feeding import Feed, Rows, kept
 from rowview.neural.inputs import Inputs
 from rowview.neural.layout import Memory
 from rowview.neural.network import Network
@@ -30,6 +31,7 @@ from rowview.schema.batch import Values
 from rowview.schema.schema import as_names
 from rowview.steps.parameters import require_choice, require_integer
 from rowview.steps.step import Step, derived
+from rowview.steps.stopping import held_out
 from rowview.steps.training import Training
 from rowview.views.view import View
 
@@ -83,6 +85,26 @@ class NeuralStep(Options, Step):
     def has_label(self, batch: Batch, label: str) -> Array:
         return ~batch.arrow(label).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
 
+    def label_columns(self, label: str) -> list[str]:
+        return [label]
+
+    def usable(self, rows: View, label: str, weight: str | None) -> tuple[View, int]:
+        """The rows to learn from, fit for many passes, and how many others have no label."""
+        given = fitting.with_weight(rows.cache(), weight)
+        labelled = kept(given, partial(self.has_label, label=label))
+        skipped = given.count() - labelled.count()
+        return (labelled.cache() if skipped else given), skipped
+
+    def hold_out(self, rows: View, label: str, seed: int) -> tuple[Rows, Rows]:
+        """The rows to train on, and those to stop on."""
+
+        def is_held(batch: Batch) -> Array:
+            return held_out(
+                batch.row_ids, self.validation_fraction, seed, self.strata(batch, label)
+            )
+
+        return Rows(kept(rows, lambda b: ~is_held(b)).cache()), Rows(kept(rows, is_held).cache())
+
     def strata(self, batch: Batch, label: str) -> Array | None:
         """The classes that the automatic hold-out keeps in proportion."""
         return None
@@ -91,25 +113,25 @@ class NeuralStep(Options, Step):
         """The setting that makes an output depend on later steps, if one does."""
         return None
 
-    def feature_names(self) -> list[str]:
+    def network_inputs(self) -> Schema:
         """The columns that the network's `Inputs` read."""
-        return self.inputs_.names
+        return self.inputs_
 
     @property
     def has_steps(self) -> bool:
-        return any(is_sequence(self.inputs_[name].type) for name in self.feature_names())
+        return any(is_sequence(column.type) for column in self.network_inputs())
 
     def learn(self, data: Training) -> None:
         fitting.fit(self, data)
 
     def teacher(
-        self, trainer: Trainer, feed: fitting.Feed, random: np.random.Generator
-    ) -> Callable[[View], float]:
+        self, trainer: Trainer, feed: Feed, random: np.random.Generator
+    ) -> Callable[[Rows], float]:
         """The function that makes one pass over some rows, and gives its loss."""
-        return lambda rows: trainer.train(feed.shuffled(rows, random))
+        return lambda rows: trainer.train(feed.minibatches(rows, random))
 
     def learn_features(self, rows: View) -> None:
-        names = self.feature_names()
+        names = self.network_inputs().names
         self.codings_ = {name: codings.plain(self._learn_coding(rows, name)) for name in names}
 
     def _learn_coding(self, rows: View, name: str) -> Coding:
@@ -201,7 +223,7 @@ class NeuralStep(Options, Step):
 
     def check_state(self) -> None:
         super().check_state()
-        if list(self.codings_) != self.feature_names():
+        if list(self.codings_) != self.network_inputs().names:
             raise ValueError("the codings are not those of the inputs")
         self._network_on(torch.device("cpu"))
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from rowview.compute.kernels import Array
 from rowview.neural.examples import Examples
@@ -40,35 +41,33 @@ class Trainer:
     ) -> None:
         self.network, self.averaged = network, copy.deepcopy(network).requires_grad_(False)
         tables = [m.weight for m in network.modules() if getattr(m, "sparse", False)]
-        self._dense = [p for p in network.parameters() if not any(p is each for each in tables)]
-        self._optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(self._dense, learning_rate, weight_decay=decay, fused=True),
-            *([torch.optim.SparseAdam(tables, learning_rate)] if tables else []),
-        ]
-        self._max_grad_norm, self._scale = max_grad_norm, 1 / outputs_per_step
+        dense = [p for p in network.parameters() if not any(p is each for each in tables)]
+        self._dense = _AdamW(dense, learning_rate, decay, max_grad_norm)
+        self._sparse = torch.optim.SparseAdam(tables, learning_rate) if tables else None
+        self._pairs = list(zip(self.averaged.parameters(), network.parameters(), strict=True))
+        self._scale = dense[0].new_tensor(1 / outputs_per_step)
         self._sample_every = max(steps_per_pass // 32, 4)
-        self._random = torch.Generator(self._dense[0].device).manual_seed(seed)
+        self._random = torch.Generator(dense[0].device).manual_seed(seed)
 
     def train(self, minibatches: Iterable[Examples], report: Report | None = None) -> float:
         """Make one pass, leave its result in `averaged`, and give its mean loss."""
-        totals, weight, samples = [], 0.0, 0
+        loss, weight, samples = 0.0, 0.0, 0
         for step, examples in enumerate(minibatches, 1):
             losses, total, count = _weighed(self.network, examples, self._random)
-            (total * self._scale).backward()
-            if self._max_grad_norm is not None:
-                nn.utils.clip_grad_norm_(self._dense, self._max_grad_norm, foreach=True)
-            for optimizer in self._optimizers:
-                optimizer.step()
-                optimizer.zero_grad()
-            totals.append(total.item())
+            total.backward(self._scale)
+            self._dense.step()
+            if self._sparse is not None:
+                self._sparse.step()
+                self._sparse.zero_grad()
+            loss += total.item()
             weight += count
             if report is not None:
                 report(examples, losses.detach().cpu().numpy())
             if step % self._sample_every == 0:
                 samples += 1
-                self._average(1 / samples)
-        self._average(1 / (samples + 1))
-        return sum(totals) / weight
+                self._average(samples)
+        self._average(samples + 1)
+        return loss / weight
 
     @torch.no_grad()
     def restart_from(self, weights: Mapping[str, Array]) -> None:
@@ -76,9 +75,37 @@ class Trainer:
             parameter.copy_(torch.from_numpy(weights[name]))
 
     @torch.no_grad()
-    def _average(self, share: float) -> None:
-        for mean, now in zip(self.averaged.parameters(), self.network.parameters(), strict=True):
-            mean.lerp_(now, share)
+    def _average(self, samples: int) -> None:
+        """Sample k has the weight k, as the first pass starts far from where it ends."""
+        for mean, now in self._pairs:
+            mean.lerp_(now, 2 / (samples + 1))
+
+
+class _AdamW:
+    """torch's fused update, without its Optimizer, which is slow to load and to call."""
+
+    def __init__(
+        self, parameters: list[Tensor], rate: float, decay: float, max_grad_norm: float | None
+    ) -> None:
+        self._parameters, self._max_grad_norm = parameters, max_grad_norm
+        self._moments = [[torch.zeros_like(p) for p in parameters] for _ in range(2)]
+        self._steps = [p.new_zeros(()) for p in parameters]
+        self._options = {"lr": rate, "weight_decay": decay, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+
+    @torch.no_grad()
+    def step(self) -> None:
+        gradients, divisor = [], None
+        for p in self._parameters:  # one has no gradient if no row of the minibatch used it
+            gradients.append(torch.zeros_like(p) if p.grad is None else p.grad)
+            p.grad = None
+        if self._max_grad_norm is not None:
+            norm = nn.utils.get_total_norm(gradients, foreach=True)
+            divisor = (norm / self._max_grad_norm).clamp(min=1)
+        state = *self._moments, [], self._steps
+        adamw(
+            self._parameters, gradients, *state,
+            fused=True, grad_scale=divisor, amsgrad=False, maximize=False, **self._options,
+        )  # fmt: skip
 
 
 @torch.inference_mode()
