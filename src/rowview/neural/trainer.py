@@ -90,7 +90,13 @@ class _AdamW:
         self._parameters, self._max_grad_norm = parameters, max_grad_norm
         self._moments = [[torch.zeros_like(p) for p in parameters] for _ in range(2)]
         self._steps = [p.new_zeros(()) for p in parameters]
-        self._options = {"lr": rate, "weight_decay": decay, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+        self._options = {
+            "lr": rate,
+            "weight_decay": decay,
+            "beta1": 0.9,
+            "beta2": 0.999,
+            "eps": 1e-8,
+        }
 
     @torch.no_grad()
     def step(self) -> None:
