@@ -225,6 +225,14 @@ def test_a_chain_is_scikit_learns_diagram():
     assert "Fitted" in Page(model).texts
 
 
+def test_a_diagram_does_not_name_a_million_slots():
+    def page(bits):
+        return rv.chain(rv.NGrams(hash_bits=bits)).fit(["a b"])._repr_html_()
+
+    assert "16 features" in page(4)
+    assert "1,048,576 features" not in page(20)
+
+
 def test_a_report_is_a_table():
     report = rv.metrics.regression({"label": [1.0, 1.0], "prediction": [1.0, 2.0]})
     texts = Page(report).texts

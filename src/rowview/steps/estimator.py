@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import numpy as np
 import sklearn.exceptions
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, TransformerTags
+from sklearn.utils import Tags, TransformerTags, estimator_html_repr
 from sklearn.utils.metaestimators import available_if
 
 from rowview.compute.files import PathLike
@@ -23,6 +23,7 @@ from rowview.schema.types import width
 from rowview.steps import archive, eager
 from rowview.steps.predictor import Predictor
 from rowview.steps.training import SAMPLE_WEIGHT, Y, labelled, validation_view
+from rowview.views.glance import before_naming, glance
 from rowview.views.opening import view
 from rowview.views.view import View
 
@@ -129,6 +130,7 @@ class Estimator(BaseEstimator, ABC):
         self.require_fitted()
         schema = self.schema_after(self.inputs_, frozenset())
         columns = schema.select(self.feature_columns(self.inputs_))
+        before_naming(sum(width(column.type) or 1 for column in columns))
         return np.array([name for column in columns for name in feature_names(column)], object)
 
     @property
@@ -247,6 +249,11 @@ class Estimator(BaseEstimator, ABC):
         result = fitted.build(rows, outputs) if keep else rows
         self.adopt(fitted)
         return result, outputs
+
+    def _html_repr(self) -> str:
+        # The diagram asks for every feature's name to show 100, and does without if that fails.
+        with glance(0):
+            return estimator_html_repr(self)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

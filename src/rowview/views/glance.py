@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from rowview.compute.settings import using
 from rowview.views.plan import Plan
 
+_MOST_NAMES = 100_000
+
 _batches_left: ContextVar[Iterator[int] | None] = ContextVar("rowview.glance", default=None)
 
 
@@ -36,6 +38,12 @@ def glance(batches: int) -> Iterator[None]:
 def before_batch() -> None:
     if (left := _batches_left.get()) is not None and next(left, None) is None:
         raise BudgetSpent
+
+
+def before_naming(slots: int) -> None:
+    """An AttributeError, so that a diagram also leaves out properties such as `vocabulary_`."""
+    if _batches_left.get() is not None and slots > _MOST_NAMES:
+        raise AttributeError(f"{slots:,} names are too many to show.")
 
 
 def before_whole_pass(plan: Plan) -> None:
