@@ -66,6 +66,17 @@ def test_text_gives_the_schema_a_labelled_preview_and_the_plan():
     ]
 
 
+def test_a_plan_speaks_of_filters_and_splits_as_they_were_written():
+    rows = rv.view({"k": [True]}).filter(pl.col("k")).split(test=0.3, group="k")[1]
+    assert [line.strip() for line in rows.explain().splitlines()][:5] == [
+        "split: the test part",
+        "choose by group=['k'], test=0.3",
+        "draw with seed 0",
+        "filter",
+        'test col("k")',
+    ]
+
+
 def test_a_preview_reads_only_its_rows(source):
     assert "1,000,000 rows" in repr(rv.View(source))
     assert source.given == 5

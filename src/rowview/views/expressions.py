@@ -16,12 +16,12 @@ from rowview.views.running import collect
 from rowview.views.store import only_chunk
 
 
-def with_expressions(source: Plan, expressions: Iterable[pl.Expr]) -> Plan:
+def with_expressions(source: Plan, expressions: Iterable[pl.Expr], title: str = "") -> Plan:
     """`source` with the columns that Polars' `with_columns` would add."""
     blank = to_polars(storage_schema(source.schema).empty_table()).lazy()
     expressions = list(expressions)
     formulas = [_formula(source, blank, expression) for expression in expressions]
-    return Computed(source, formulas, f"compute {', '.join(map(str, expressions))}")
+    return Computed(source, formulas, title or f"compute {', '.join(map(str, expressions))}")
 
 
 def _formula(source: Plan, blank: pl.LazyFrame, expression: pl.Expr) -> Formula:

@@ -71,7 +71,10 @@ def split(
         if stratify:
             classes = pl.selectors.by_name(stratify)
             is_test = draw.rank("ordinal").over(classes) <= (pl.len().over(classes) * test).round()
-    flagged = with_expressions(source, [is_test.alias(flag)])
+    rule: dict[str, Any] = {"time": time, "stratify": stratify or None, "group": group or None}
+    rule |= {"test": test} if at is None else {"at": at}
+    title = ", ".join(f"{name}={value}" for name, value in rule.items() if value is not None)
+    flagged = with_expressions(source, [is_test.alias(flag)], f"choose by {title}")
     return Side(flagged, flag, is_test=False), Side(flagged, flag, is_test=True)
 
 

@@ -85,7 +85,8 @@ class View:
             raise ParameterError("filter takes Polars expressions, such as pl.col('x') > 0.")
         flag = unused_name(self.schema)
         every = pl.all_horizontal(predicate, *more) if more else predicate
-        return View(Filtered(with_expressions(self.plan, [every.alias(flag)]), flag))
+        flagged = with_expressions(self.plan, [every.alias(flag)], f"test {every}")
+        return View(Filtered(flagged, flag))
 
     def join(
         self, other: "View", on: Names, how: How = "inner", *, suffix: str = "_right"
