@@ -33,9 +33,11 @@ class Progress:
 
 
 def _is_watched() -> bool:
-    return sys.stderr is not None and (
-        sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
-    )
+    return _is_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _is_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
 
 
 def _bar(**options: Any) -> Any:
@@ -45,4 +47,5 @@ def _bar(**options: Any) -> Any:
     class Bar(tqdm):
         monitor_interval = 0  # tqdm's monitor thread would outlive the work
 
+    options["file"] = sys.stdout if _is_notebook() else sys.stderr  # which a notebook paints red
     return Bar(leave=False, miniters=1, unit_scale=(options["total"] or 1000) >= 1000, **options)
