@@ -30,6 +30,7 @@ def topics(model: Estimator, n: int = 10, *, which: Sequence[int] | None = None)
     down = -(-len(chosen) // across)
     size = (2.5 * across, down * (0.8 + 0.19 * len(panels[0])))
     figure = pyplot().figure(figsize=size, layout="constrained")
+    figure.get_layout_engine().set(hspace=0.08, wspace=0.05)
     for place, topic in enumerate(chosen, 1):
         ax, words = figure.add_subplot(down, across, place), panels[topic]
         ax.barh(range(len(words)), words["weight"], tick_label=[*map(literal, words["word"])])
@@ -85,7 +86,7 @@ def interactions(model: Estimator, data: Any, n: int = 12, *, ax: Axes | None = 
     image = ax.imshow(coloured, cmap="Blues", vmin=0)
     digits = int(np.clip(2 - np.floor(np.log10(matrix.max() or 1)), 0, 3))
     for (i, j), value in np.ndenumerate(matrix):
-        colour = "gray" if i == j else "white" if image.norm(value) > 0.6 else "black"
+        colour = "dimgray" if i == j else "white" if image.norm(value) > 0.6 else "black"
         ax.text(j, i, f"{value:.{digits}f}", color=colour, ha="center", va="center", size="small")
     names = [literal(field) for field in fields]
     ax.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
