@@ -15,13 +15,13 @@ OBSERVED = ["PM10", "SO2", "NO2", "CO", "O3", "TEMP", "PRES", "DEWP", "WSPM"]
 KNOWN = ["hour", "weekday"]
 
 
-def air(data):
+def air(data, filled=True):
     """12 long series of 12 columns. Nulls are filled and times counted, as the peers need."""
     frame = pl.read_parquet(data / "ts_beijing_air.parquet").rename({"PM2.5": "y", "station": "id"})
-    time = pl.col("time")
+    time, values = pl.col("time"), pl.col("y", *OBSERVED).cast(pl.Float32)
     return frame.select(
         "id",
-        pl.col("y", *OBSERVED).forward_fill().backward_fill().cast(pl.Float32),
+        values.forward_fill().backward_fill() if filled else values,
         t=(time - time.min()).dt.total_hours(),
         hour=time.dt.hour().cast(pl.Float32),
         weekday=time.dt.weekday().cast(pl.Float32),
@@ -67,7 +67,8 @@ def drain(batches):
 def gather(data):
     frame = air(data)
     view, table = windows(frame), frame.drop("id", "t").to_numpy(order="c")
-    pooled, size = windows(frame, pool=0.25), HISTORY + HORIZON
+    pooled, masked = windows(frame, pool=0.25), windows(air(data, filled=False), gaps="forward")
+    size = HISTORY + HORIZON
     blocks = np.lib.stride_tricks.sliding_window_view(table, (size, table.shape[1]))[:, 0]
     starts = np.flatnonzero(frame["t"] <= frame["t"].max() + 1 - size)
     assert len(starts) == view.count()
@@ -76,12 +77,12 @@ def gather(data):
         order = np.random.default_rng(0).permutation(starts)
         return drain(blocks[order[i : i + BATCH]] for i in range(0, len(order), BATCH))
 
-    def ours(view=view, threads=None, format="numpy"):
+    def ours(view=view, threads=None):
         with rv.using(threads=threads):
-            return drain(view.batches(BATCH, format=format, seed=0))
+            return drain(view.batches(BATCH, format="numpy", seed=0))
 
     contestants = {"rowview": ours, "bare gather": bare, "one thread": lambda: ours(threads=1)}
-    contestants |= {"as tensors": lambda: ours(format="torch"), "pool=0.25": lambda: ours(pooled)}
+    contestants |= {"with nulls": lambda: ours(masked), "pool=0.25": lambda: ours(pooled)}
     race(f"{len(starts):,} shuffled windows", contestants, 5)
 
 
@@ -145,7 +146,10 @@ def _lags(title, frame):
 
     in_pandas = frame.to_pandas()
     for library, rows in {"Polars": frame, "pandas": in_pandas}.items():
-        contestants = {"rowview": partial(step.fit_transform, rows), "mlforecast": partial(theirs, rows)}
+        contestants = {
+            "rowview": partial(step.fit_transform, rows),
+            "mlforecast": partial(theirs, rows),
+        }
         ours, peer = race(f"{title}, {library}", contestants).values()
     for name, other in {"y_lag_7": "lag7", "y_mean_14": "rolling_mean_lag2_window_size14"}.items():
         np.testing.assert_allclose(ours[name], peer.filter(like=other).iloc[:, 0], atol=1e-6)

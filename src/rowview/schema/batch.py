@@ -65,8 +65,12 @@ class Batch:
     def slice(self, start: int, stop: int) -> "Batch":
         if start == 0 and stop >= len(self):
             return self
-        columns = {name: self.arrow(name)[start:stop] for name in self.columns}
-        return Batch(self.schema, columns, self.row_ids[start:stop])
+        rows = slice(start, stop)
+        columns = {
+            name: column[rows] if isinstance(column, Dense) else self.arrow(name)[rows]
+            for name, column in self.columns.items()
+        }
+        return Batch(self.schema, columns, self.row_ids[rows])
 
     def take(self, positions: Array) -> "Batch":
         rows = pa.array(positions)
@@ -86,8 +90,13 @@ class Batch:
         first = batches[0]
         if len(batches) == 1:
             return first
-        columns = {
-            name: pa.concat_arrays([batch.arrow(name) for batch in batches])
-            for name in first.columns
-        }
+        columns = {name: _joined(batches, name) for name in first.columns}
         return Batch(first.schema, columns, np.concatenate([batch.row_ids for batch in batches]))
+
+
+def _joined(batches: Sequence[Batch], name: str) -> Values:
+    columns = (batch.columns[name] for batch in batches)
+    whole = [each.values for each in columns if isinstance(each, Dense) and each.valid is None]
+    if len(whole) == len(batches):
+        return Dense(np.concatenate(whole))
+    return pa.concat_arrays([batch.arrow(name) for batch in batches])

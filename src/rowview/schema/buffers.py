@@ -26,6 +26,10 @@ class Dense:
     def __len__(self) -> int:
         return len(self.values)
 
+    def __getitem__(self, rows: slice) -> "Dense":
+        valid = None if self.valid is None else self.valid[rows]
+        return Dense(self.values[rows], None if valid is None or valid.all() else valid)
+
 
 @dataclass(slots=True)
 class Text:

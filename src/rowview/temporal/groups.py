@@ -1,5 +1,6 @@
 """Rows in any order, regrouped as whole series: in memory if they fit, and else through disk."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,7 +12,7 @@ from rowview.compute.kernels import Array
 from rowview.compute.settings import settings
 from rowview.schema import Batch, Column, Dense, Schema, Vector
 from rowview.steps.series import SeriesIndex
-from rowview.views.plan import PARTITION_BYTES
+from rowview.views.plan import PARTITION_BYTES, Plan, row_count
 from rowview.views.store import Kept, Store
 
 Rows: TypeAlias = dict[str, Array]
@@ -40,8 +41,10 @@ class SeriesGroups:
     run of pieces, and a group is read from the pieces that overlap it.
     """
 
-    def __init__(self, index: SeriesIndex, pool: int | float | None) -> None:
-        self._index = index
+    def __init__(
+        self, index: SeriesIndex, pool: int | float | None, sources: Sequence[Plan]
+    ) -> None:
+        self._index, self._expected = index, sum(map(_most_rows, sources))
         self._share = pool if isinstance(pool, float) and pool < 1 else None
         self._budget = int(pool) if pool and not isinstance(pool, float) else settings().memory
         if self._share:  # of a total that is not known yet
@@ -63,13 +66,17 @@ class SeriesGroups:
 
     def add(self, rows: Rows) -> None:
         start, stop = self._filled, self._filled + len(rows["series"])
+        if not self._rows:
+            self._row_bytes = sum(v.itemsize * math.prod(v.shape[1:]) for v in rows.values())
+            # Unlike what is grown, this gets huge pages, from which windows are copied faster.
+            room = min(self._expected, self._budget // self._row_bytes)
+            self._rows = {n: np.empty((room, *v.shape[1:]), v.dtype) for n, v in rows.items()}
         for name, values in rows.items():
-            held = self._rows.setdefault(name, np.empty((0, *values.shape[1:]), values.dtype))
+            held = self._rows[name]
             if len(held) < stop:
                 resize(held, stop + stop // 16)
             held[start:stop] = values
         self._filled = stop
-        self._row_bytes = sum(v.itemsize * int(np.prod(v.shape[1:])) for v in rows.values())
         if self._filled * self._row_bytes > self._budget:
             self._spill()
 
@@ -123,6 +130,11 @@ class SeriesGroups:
 def resize(values: Array, rows: int) -> None:
     """Change the length of an array that nothing else points into. A large one is not copied."""
     values.resize((rows, *values.shape[1:]), refcheck=False)
+
+
+def _most_rows(plan: Plan) -> int:
+    """A bound on the rows, or 0 if none is known without reading them."""
+    return row_count(plan.partitions()) or plan.addressable() or 0
 
 
 def _inverse(order: Array) -> Array:

@@ -1,39 +1,28 @@
 """A group of whole series, prepared so that any window is a plain copy of some rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
 
 import numpy as np
 
 from rowview.compute.hashing import combine
 from rowview.compute.kernels import Array, frozen
 from rowview.compute.settings import require_memory
-from rowview.schema import Batch, Dense, Schema, Vector
+from rowview.schema import Batch, Dense
 from rowview.schema.batch import Values
 from rowview.schema.buffers import offsets_of
 from rowview.schema.keys import hash_values
 from rowview.steps.series import Timeline, describe_series
-from rowview.temporal import windows_kernel
+from rowview.temporal import gather_kernel, windows_kernel
 from rowview.temporal.encoding import Encoder
 from rowview.temporal.groups import Rows, resize
 from rowview.temporal.layout import Layout, lay_out
+from rowview.temporal.requests import MASKS, NUMBERS, Request, period
 from rowview.temporal.roles import Shape
 from rowview.temporal.windows_kernel import COUNT, READING, SERIES
 
 _BLANK = {"target": np.nan, "numeric": np.nan, "categorical": 0}
-_FROM_GRID = {
-    "historical_mask": "mask",
-    "historical_target": "target",
-    "historical_target_mask": "target_mask",
-    "target": "target",
-    "target_mask": "target_mask",
-} | {
-    f"{period}_{table}": table
-    for period in ("historical", "future")
-    for table in ("numeric", "numeric_mask", "categorical")
-}
 
 
 @dataclass(frozen=True)
@@ -85,41 +74,44 @@ class Panel:
         self._starts = offsets_of(layout.spans[:, COUNT])
         _arrange(rows, order, layout)
         masks = _fill(rows, layout, catalog.ids.take(series), encoder, shape.gaps)
-        self._grid = {name: frozen(table) for name, table in (rows | masks).items()}
+        self._numbers = tuple(_flat(rows[name], np.uint32) for name in NUMBERS)
+        needed = (np.empty(0, bool) if masks[name].all() else masks[name] for name in MASKS)
+        self._masks = tuple(_flat(mask, np.uint8) for mask in needed)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def gather(self, windows: Array, schema: Schema, columns: Sequence[str]) -> Batch:
-        """These columns of the windows with these numbers."""
+    def gather(self, windows: Array, request: Request) -> Batch:
+        """The windows with these numbers."""
+        catalog, clock = self._catalog, self._clock
         if len(windows) and not 0 <= windows.min() <= windows.max() < len(self):
             raise IndexError(f"There are only {len(self):,} windows.")
-        found, row_ids = windows_kernel.locate(
+        found, row_ids = gather_kernel.locate(
             self._spans,
             self._starts,
             self._shape.stride,
-            self._clock.size,
-            self._catalog.ids.row_ids,
+            clock.size,
+            catalog.ids.row_ids,
             frozen(np.ascontiguousarray(windows, np.int64)),
         )
-        return Batch(schema, {name: self._column(name, schema, found) for name in columns}, row_ids)
+        parts, out, arrays = request.allocate(len(windows))
+        gather_kernel.gather(self._numbers, self._masks, clock.size, found, parts, out)
 
-    def _column(self, name: str, schema: Schema, found: Array) -> Values:
-        catalog, clock = self._catalog, self._clock
-        if name in catalog.ids.columns:
-            return catalog.ids.arrow(name).take(found[SERIES])
-        if name in catalog.static:
-            return Dense(catalog.static[name].take(found[SERIES], axis=0))
-        size: Any = cast(Vector, schema[name].type).shape
-        shift = -self._shape.history if name.startswith("historical") else 0
-        if name not in _FROM_GRID:
-            return Dense(clock.as_numpy(clock.runs(found[READING] + shift * clock.size, size[0])))
-        table = self._grid[_FROM_GRID[name]]
-        out = np.empty((found.shape[1], size[0], size[1] if size[1:] else 1), table.dtype)
-        if out.size:
-            bits = np.uint8 if table.itemsize == 1 else np.uint32  # one kernel serves each width
-            windows_kernel.gather(table.view(bits), found, shift, out.view(bits))
-        return Dense(out.reshape(len(out), *size))
+        def column(name: str) -> Values:
+            if name in arrays:
+                return Dense(arrays[name])
+            if name in catalog.ids.columns:
+                return catalog.ids.arrow(name).take(found[SERIES])
+            if name in catalog.static:
+                return Dense(catalog.static[name].take(found[SERIES], axis=0))
+            shift, steps = period(name, self._shape)
+            return Dense(clock.as_numpy(clock.runs(found[READING] + shift * clock.size, steps)))
+
+        return Batch(request.schema, {name: column(name) for name in request.names}, row_ids)
+
+
+def _flat(table: Array, bits: type) -> Array:
+    return frozen(table.reshape(-1).view(bits))
 
 
 def _arrange(rows: Rows, order: Array | None, layout: Layout) -> None:
@@ -146,17 +138,19 @@ def _fill(rows: Rows, layout: Layout, ids: Batch, encoder: Encoder, gaps: str) -
     zero = 0.0 if gaps == "zero" else np.nan
     # Once a target is scaled, its mean is 0.
     means = [encoder.means[name] * (encoder.scales is None) for name in roles.target]
-    target_mask = windows_kernel.fill(
+    target_mask, numeric_mask = (np.empty(rows[name].shape, bool) for name in ("target", "numeric"))
+    windows_kernel.fill(
         rows["target"],
         bounds,
         ((zero - offsets) / scales).astype(np.float32),
         np.tile(np.array(means, np.float32), (len(ids), 1)),
         gaps == "forward",
+        target_mask,
     )
     names = roles.numbers(roles.varying)
     zeros = {name: zero if name in roles.target else np.nan for name in names}
     first, last = (np.tile(encoder.scaled(v, names), (len(ids), 1)) for v in (zeros, encoder.means))
-    numeric_mask = windows_kernel.fill(rows["numeric"], bounds, first, last, False)
+    windows_kernel.fill(rows["numeric"], bounds, first, last, False, numeric_mask)
     if gaps == "forward":
         windows_kernel.carry_forward(rows["categorical"], bounds)
     is_masked = gaps == "mask" and layout.places is not None

@@ -88,7 +88,7 @@ class Survey:
         self._target_sums = np.zeros((len(roles.target), 0, 4))
 
         index = SeriesIndex(schema, roles.series, roles.static)
-        groups = SeriesGroups(index, pool)
+        groups = SeriesGroups(index, pool, [source])
         for batch in stream(source, schema.names, title="Reading series"):
             series = index.add(batch)
             self._count(batch, roles.varying)

@@ -1,7 +1,7 @@
 """The plan with a row for each window."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,12 @@ from rowview.temporal.encoding import Encoder
 from rowview.temporal.groups import GROUPS_IN_POOL, Rows, SeriesGroups
 from rowview.temporal.layout import no_windows
 from rowview.temporal.panel import Catalog, Panel
+from rowview.temporal.requests import Request
 from rowview.temporal.roles import Shape
-from rowview.views.plan import Plan, RandomAccess
+from rowview.views.plan import Partition, Plan, RandomAccess, Task, runs
 from rowview.views.running import map_batches
 
+_BLOCK_BYTES = 8 << 20
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -39,20 +41,31 @@ class Windowed(RandomAccess):
         pool: int | float | None,
     ) -> None:
         self.inputs = (source,) if context is None else (source, context)
-        self.schema, self._shape = schema, shape
+        self.schema, self._shape, self._clock = schema, shape, encoder.clock
         self._pool = Once(partial(_read, source, context, encoder, shape, pool))
 
     def addressable(self) -> int:
         return int(self._pool().starts[-1])
 
     def take(self, positions: Array, columns: Sequence[str]) -> Batch:
+        return self._gather(positions, Request(self.schema, columns, self._shape, self._clock))
+
+    def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
+        request, place = Request(self.schema, columns, self._shape, self._clock), partition.place
+        positions = np.arange(place.start, place.stop) if isinstance(place, range) else place
+        # A power of two, as most batch sizes divide one, and then no batch is pieced together.
+        limit = 1 << (_BLOCK_BYTES // request.row_bytes + 1).bit_length() - 1
+        for run in runs(len(positions), min(max_rows, limit)):
+            yield partial(self._gather, positions[run.start : run.stop], request)
+
+    def _gather(self, positions: Array, request: Request) -> Batch:
         pool = self._pool()
         if len(pool.starts) == 2:
-            return pool.panels([0])[0].gather(positions, self.schema, columns)
+            return pool.panels([0])[0].gather(positions, request)
         groups = np.searchsorted(pool.starts, positions, "right") - 1
         needed = np.unique(groups).tolist()
         parts = [
-            panel.gather(positions[groups == group] - pool.starts[group], self.schema, columns)
+            panel.gather(positions[groups == group] - pool.starts[group], request)
             for group, panel in zip(needed, pool.panels(needed), strict=True)
         ]
         if len(parts) == 1:
@@ -110,7 +123,7 @@ def _read(
 ) -> Pool:
     roles = encoder.roles
     index = SeriesIndex(source.schema, roles.series, roles.static)
-    groups = SeriesGroups(index, pool)
+    groups = SeriesGroups(index, pool, [source] if context is None else [source, context])
 
     def encoded(batch: Batch) -> tuple[Batch, Rows]:
         return batch, encoder.rows(batch)

@@ -8,7 +8,6 @@ first origin.
 
 import numpy as np
 
-from rowview.compute.hashing import combine
 from rowview.compute.kernels import Array, body, kernel
 
 SERIES, FLOOR, ORIGIN, COUNT, READING = range(5)
@@ -82,13 +81,14 @@ def carry_forward(table: Array, bounds: Array) -> None:
 
 
 @kernel
-def fill(table: Array, bounds: Array, zeros: Array, means: Array, trust_past: bool) -> Array:
-    """In place, replace each NaN. Gives the mask of the values that count as real.
+def fill(
+    table: Array, bounds: Array, zeros: Array, means: Array, trust_past: bool, mask: Array
+) -> None:
+    """In place, replace each NaN. `mask` gets whether each value counts as real.
 
     In series i a NaN becomes `zeros[i, slot]`, which is real, unless that is NaN too. It then
     becomes the value above it, which is real only with `trust_past`, or else `means[i, slot]`.
     """
-    mask = np.empty(table.shape, np.bool_)
     for i in range(len(bounds) - 1):
         for row in range(bounds[i], bounds[i + 1]):
             for slot in range(table.shape[1]):
@@ -102,62 +102,6 @@ def fill(table: Array, bounds: Array, zeros: Array, means: Array, trust_past: bo
                     else:
                         table[row, slot], real = means[i, slot], False
                 mask[row, slot] = real
-    return mask
-
-
-@kernel
-def locate(
-    spans: Array, starts: Array, stride: int, size: int, hashes: Array, windows: Array
-) -> tuple[Array, Array]:
-    """Windows by number, where span i begins with number `starts[i]`.
-
-    Gives each as a span of one, transposed, and its row id: a hash of its series and its origin.
-    """
-    found, ids = np.empty((5, len(windows)), np.int64), np.empty(len(windows), np.uint64)
-    for i in range(len(windows)):
-        span, after = 0, len(spans)
-        while after - span > 1:
-            middle = (span + after) >> 1
-            span, after = (middle, after) if starts[middle] <= windows[i] else (span, middle)
-        steps = (windows[i] - starts[span]) * stride
-        found[SERIES, i], found[FLOOR, i] = spans[span, SERIES], spans[span, FLOOR]
-        found[ORIGIN, i], found[COUNT, i] = spans[span, ORIGIN] + steps, 1
-        found[READING, i] = spans[span, READING] + steps * size
-        ids[i] = combine(hashes[spans[span, SERIES]], np.uint64(found[READING, i]))
-    return found, ids
-
-
-@kernel
-def gather(table: Array, found: Array, shift: int, out: Array) -> None:
-    """out[i, step] = the last columns of table[origin i + shift + step], or 0 above floor i."""
-    count, steps, width = out.shape
-    source, flat = table.reshape(table.size), out.reshape(out.size)
-    for i in range(count):
-        first, at = found[ORIGIN, i] + shift, i * steps * width
-        copy_window(source, table.shape[1], first, found[FLOOR, i], steps, width, flat, at)
-
-
-@body
-def copy_window(
-    source: Array, columns: int, first: int, floor: int, steps: int, width: int, out: Array, at: int
-) -> None:
-    """One window of `gather`, from a flat table of `columns` columns to `out[at:]`."""
-    padding = max(floor - first, 0)
-    for item in range(padding * width):
-        out[np.uint64(at + item)] = 0
-    at += padding * width
-    start = (first + padding + 1) * columns - width
-    if width == columns:
-        _copy(source, start, out, at, (steps - padding) * width)
-    else:
-        for step in range(steps - padding):
-            _copy(source, start + step * columns, out, at + step * width, width)
-
-
-@body
-def _copy(source: Array, start: int, out: Array, at: int, count: int) -> None:
-    for item in range(count):  # unsigned indices cannot wrap around, so this becomes vector moves
-        out[np.uint64(at + item)] = source[np.uint64(start + item)]
 
 
 @kernel

@@ -1,0 +1,126 @@
+"""Copying windows out of a grid. `windows_kernel` describes the grid and its spans."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from rowview.compute.hashing import combine
+from rowview.compute.kernels import CACHE_LINE, Array, body, kernel
+from rowview.compute.lanes import prefetch
+from rowview.temporal.windows_kernel import COUNT, FLOOR, ORIGIN, READING, SERIES
+
+READINGS = 6
+"""The number of the table after the last, which stands for the clock's readings."""
+
+_AHEAD = 2
+
+
+@kernel
+def locate(
+    spans: Array, starts: Array, stride: int, size: int, hashes: Array, windows: Array
+) -> tuple[Array, Array]:
+    """Windows by number, where span i begins with number `starts[i]`.
+
+    Gives each as a span of one, transposed, and its row id: a hash of its series and its origin.
+    """
+    found, ids = np.empty((5, len(windows)), np.int64), np.empty(len(windows), np.uint64)
+    for i in range(len(windows)):
+        span, after = 0, len(spans)
+        while after - span > 1:
+            middle = (span + after) >> 1
+            span, after = (middle, after) if starts[middle] <= windows[i] else (span, middle)
+        steps = (windows[i] - starts[span]) * stride
+        found[SERIES, i], found[FLOOR, i] = spans[span, SERIES], spans[span, FLOOR]
+        found[ORIGIN, i], found[COUNT, i] = spans[span, ORIGIN] + steps, 1
+        found[READING, i] = spans[span, READING] + steps * size
+        ids[i] = combine(hashes[spans[span, SERIES]], np.uint64(found[READING, i]))
+    return found, ids
+
+
+@kernel
+def gather(
+    numbers: tuple[Array, ...], masks: tuple[Array, ...], size: int, found: Array, parts: Array,
+    out: Array,
+) -> None:  # fmt: skip
+    """Copy parts of the windows `found` into the bytes `out`, where each part is (windows, items).
+
+    The tables are flat: three `numbers` as uint32, and three `masks` as uint8, where an empty one
+    is all ones. A row of `parts` holds a table's number among them all, its columns, the first step
+    counted from the origin, the steps, how many of the last columns to take, and the item of `out`
+    to start at.
+    """
+    words, longs = out.view(np.uint32), out.view(np.int64)
+    for window in range(found.shape[1]):
+        gather_window(numbers, masks, size, found, parts, window, out, words, longs)
+
+
+@body
+def gather_window(
+    numbers: tuple[Array, ...], masks: tuple[Array, ...], size: int, found: Array, parts: Array,
+    window: int, out: Array, words: Array, longs: Array,
+) -> None:  # fmt: skip
+    """One window of `gather`. `words` and `longs` are `out` as 4-byte and as 8-byte items."""
+    origin, floor = found[ORIGIN, window], found[FLOOR, window]
+    coming = found[ORIGIN, min(window + _AHEAD, found.shape[1] - 1)]
+    for i in range(len(parts)):
+        table, columns, shift = parts[i, 0], parts[i, 1], parts[i, 2]
+        steps, width = parts[i, 3], parts[i, 4]
+        first, at = origin + shift, parts[i, 5] + window * steps * width
+        if table == READINGS:
+            reading = found[READING, window] + shift * size
+            for step in range(steps):
+                longs[np.uint64(at + step)] = reading
+                reading += size
+        elif table < 3:
+            _fetch(numbers[table], (coming + shift) * columns, steps * columns)
+            _copy_rows(numbers[table], columns, first, floor, steps, width, words, at)
+        else:
+            _fetch(masks[table - 3], (coming + shift) * columns, steps * columns)
+            _copy_rows(masks[table - 3], columns, first, floor, steps, width, out, at)
+
+
+@body
+def _fetch(table: Array, start: int, count: int) -> None:
+    """Ask for the start of a run. The processor finds the rest of a long one by itself."""
+    line = CACHE_LINE // table.itemsize
+    for item in range(start, min(start + count, start + 32 * line, len(table)), line):
+        prefetch(table, item)
+
+
+@body
+def _copy_rows(
+    table: Array, columns: int, first: int, floor: int, steps: int, width: int, out: Array, at: int
+) -> None:
+    """out[at:] = the last `width` columns of `steps` rows from `first`; 0 above `floor`."""
+    padding = max(floor - first, 0)
+    for item in range(padding * width):
+        out[np.uint64(at + item)] = 0
+    at, steps = at + padding * width, steps - padding
+    start = (first + padding + 1) * columns - width
+    if not len(table):
+        for item in range(steps * width):
+            out[np.uint64(at + item)] = 1
+    elif width == columns:
+        _copy(table, start, out, at, steps * width)
+    else:
+        for slot in range(width):
+            for step in range(steps):
+                value = table[np.uint64(start + step * columns + slot)]
+                out[np.uint64(at + step * width + slot)] = value
+
+
+@intrinsic
+def _copy(_: Any, source: Any, start: Any, out: Any, at: Any, count: Any) -> Any:
+    """out[at : at + count] = source[start : start + count]. A loop is slow on the last items."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        from_, to = (
+            builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+            for kind, array, index in ((source, *args[:2]), (out, *args[2:4]))
+        )
+        cgutils.raw_memcpy(builder, to, from_, args[4], source.dtype.bitwidth // 8)
+
+    return types.void(source, types.intp, out, types.intp, types.intp), emit

@@ -1,0 +1,62 @@
+"""The columns that are wanted of each window, as orders for one call of the gather kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rowview.compute.kernels import CACHE_LINE, Array
+from rowview.schema import Schema
+from rowview.schema.clock import Clock
+from rowview.temporal.roles import Shape
+
+NUMBERS = ("target", "numeric", "categorical")
+MASKS = ("target_mask", "numeric_mask", "mask")
+"""The tables of a panel's grid."""
+
+_DTYPES: tuple[Any, ...] = (np.float32, np.float32, np.int32, np.bool_, np.bool_, np.bool_)
+
+
+def period(name: str, shape: Shape) -> tuple[int, int]:
+    """A column's first step, counted from the origin, and how many it has."""
+    return (-shape.history, shape.history) if name.startswith("historical") else (0, shape.horizon)
+
+
+class Request:
+    """Some columns of windows. Those that are copied from the grid share one allocation."""
+
+    def __init__(self, schema: Schema, names: Sequence[str], shape: Shape, clock: Clock) -> None:
+        self.schema, self.names = schema, names
+        self._parts: list[list[int]] = []
+        self._arrays: list[tuple[str, tuple[int, ...], np.dtype[Any]]] = []
+        self.row_bytes = 8
+        dtypes = dict(zip(NUMBERS + MASKS, _DTYPES, strict=True))
+        if clock.kind == "elapsed":  # the readings are then the times themselves
+            dtypes["time"] = clock.as_numpy(np.zeros(0, np.int64)).dtype
+        for name in names:
+            size = getattr(schema[name].type, "shape", ())
+            table = name.removeprefix("historical_").removeprefix("future_")
+            self.row_bytes += math.prod(size) * np.dtype(dtypes.get(table, np.int64)).itemsize
+            if size and table in dtypes:
+                whole = getattr(schema[f"historical_{table}"].type, "shape", ())
+                columns, width = math.prod(whole[1:]), math.prod(size[1:])
+                self._parts.append([[*dtypes].index(table), columns, *period(name, shape), width])
+                self._arrays.append((name, size, np.dtype(dtypes[table])))
+
+    def allocate(self, count: int) -> tuple[Array, Array, dict[str, Array]]:
+        """For so many windows: the kernel's `parts` and `out`, and each column as a view of it."""
+        starts, parts = [0], []
+        for part, (_, size, dtype) in zip(self._parts, self._arrays, strict=True):
+            if part[-1]:  # it has columns
+                parts.append([*part, starts[-1] // dtype.itemsize])
+            lines = -(-count * math.prod(size) * dtype.itemsize // CACHE_LINE)
+            starts.append(starts[-1] + lines * CACHE_LINE)
+        # Arrow's allocator keeps freed pages, where malloc would fault them in for each batch.
+        out = np.frombuffer(pa.allocate_buffer(starts[-1]), np.uint8)
+        arrays: dict[str, Array] = {
+            name: np.ndarray((count, *size), dtype, out, start)
+            for (name, size, dtype), start in zip(self._arrays, starts, strict=False)
+        }
+        return np.array(parts, np.int64).reshape(-1, 6), out, arrays
