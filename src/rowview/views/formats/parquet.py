@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rowview.compute.settings import settings
+from rowview.errors import SchemaError
 from rowview.schema import Vector
 from rowview.schema.arrow_types import storage_schema
 from rowview.views.exports import record_batches
@@ -116,6 +117,11 @@ class ParquetFiles(Files):
 
     @classmethod
     def write(cls, plan: Plan, file: IO[bytes]) -> None:
+        if empty := [c.name for c in plan.schema if 0 in getattr(c.type, "shape", ())]:
+            # Arrow would write them, and then fail to read the file.
+            raise SchemaError(
+                f"Parquet cannot hold vectors with no slots. Drop {empty}, or write an .arrow file."
+            )
         schema = storage_schema(plan.schema)
         # Dictionaries cost far more time than they save space on the items of vectors.
         scalars = [column.name for column in plan.schema if not isinstance(column.type, Vector)]
