@@ -13,7 +13,7 @@ from rowview.errors import SchemaError
 from rowview.schema.batch import Batch
 from rowview.schema.buffers import Buffers, Dense, Sparse, offsets_of
 from rowview.schema.schema import Column
-from rowview.schema.types import Key, Vector, is_number, is_numeric, width
+from rowview.schema.types import Key, Vector, is_number, is_numeric, is_time, width
 
 Matrix: TypeAlias = Array | sp.csr_array
 
@@ -26,6 +26,8 @@ def to_numpy(batch: Batch, name: str) -> Array:
     """
     type = batch.schema[name].type
     item = type.item if isinstance(type, Vector) else type
+    if is_time(item) and isinstance(times := batch[name], Dense):
+        return times.values
     if isinstance(item, Key) or is_number(item):
         match batch[name]:
             case Sparse() as sparse:
