@@ -4,6 +4,7 @@ from . import errors as errors
 from . import metrics as metrics
 from . import neural as neural
 from . import plot as plot
+from . import temporal as temporal
 from . import testing as testing
 from .columns.bin import Bin as Bin
 from .columns.cast import Cast as Cast

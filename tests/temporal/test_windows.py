@@ -157,6 +157,8 @@ def test_roles_that_are_empty_still_export(tmp_path):
     view = plain().fit_transform(rv.view(frame))
     assert next(view.batches(2, format="numpy"))["future_numeric"].shape == (2, 1, 0)
     assert plain().fit_transform(frame).height == len(view.to_pandas()) == 3
+    with pytest.raises(SchemaError, match="no slots"):
+        view.write(tmp_path / "windows.parquet")
     view.write(tmp_path / "windows.arrow")
     assert rv.read(tmp_path / "windows.arrow").to_arrow() == view.to_arrow()
 
@@ -236,6 +238,8 @@ def test_the_step_follows_the_calendar(start, end, every, zone, step):
         fitted = plain(step=given_step).fit(frame)
         assert fitted.step_ == step
         assert fitted.transform(frame)["future_time"].explode().to_list() == times[2:].to_list()
+    found = fitted.transform(rv.view(frame)).to_numpy("future_time")
+    np.testing.assert_array_equal(found, times[2:].to_numpy()[:, None], strict=True)
     assert fitted.transform(frame.remove(pl.col("y") == 5)).height == len(times) - 5
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rowview.compute.hashing import combine
 from rowview.compute.kernels import Array
 from rowview.errors import DataError
 from rowview.schema import Batch
 from rowview.schema.clock import Clock
-from rowview.schema.keys import KeyIndex
+from rowview.schema.keys import KeyIndex, hash_values
 from rowview.steps.series import SeriesIndex, numbers_of, raw_values, ticks_of
 from rowview.temporal.groups import Rows
 from rowview.temporal.roles import Roles
@@ -77,6 +78,38 @@ class Encoder:
 
     def _scaling(self, name: str) -> tuple[float, float]:
         return (0.0, 1.0) if self.scales is None else (self.means[name], self.scales[name])
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """What is constant in each series, by its number.
+
+    Attributes:
+        ids: The id columns, with a hash of them as each row's id.
+        static: The static columns of a window.
+        since: The first tick that a horizon may cover, if earlier rows are only context.
+    """
+
+    ids: Batch
+    static: Mapping[str, Array]
+    since: Array | None
+
+    @classmethod
+    def of(cls, table: Batch, encoder: Encoder, since: Array | None) -> "Catalog":
+        """From a row of raw ids and static columns for each series."""
+        roles = encoder.roles
+        hashes = np.zeros(len(table), np.uint64)
+        for name in roles.series:
+            hashes = combine(hashes, hash_values(table[name]))
+        names = roles.numbers(roles.static)
+        numbers = encoder.numbers(table, names)
+        real = ~np.isnan(numbers)
+        static = {
+            "static_numeric": np.where(real, numbers, encoder.scaled(encoder.means, names)),
+            "static_numeric_mask": real,
+            "static_categorical": encoder.keys(table, roles.categories(roles.static)),
+        }
+        return cls(Batch(table.schema, table.select(roles.series).columns, hashes), static, since)
 
 
 def _scale(values: Array, offset: Array | float, scale: Array | float, out: Array) -> None:

@@ -60,7 +60,9 @@ def long_table(predictions: Any, inputs: Any, encoder: Encoder) -> pl.DataFrame:
     batch = collect(windows.plan, names)
     times = batch.get("future_time", Dense).values
     size = (*times.shape, len(roles.target))
-    values = _as_numbers(predictions, windows)
+    values = as_floats(
+        windows.to_numpy(predictions) if isinstance(predictions, str) else predictions
+    )
     if values.shape != size and (values.shape, size[2]) != (size[:2], 1):
         raise DataError(
             f"These windows need predictions shaped {size}, for windows, steps and targets, "
@@ -122,9 +124,7 @@ def _by_target(names: Any, values: Array, nulls: Array) -> list[tuple[str, pa.Ar
     ]
 
 
-def _as_numbers(predictions: Any, windows: View) -> Array:
-    if isinstance(predictions, str):
-        predictions = windows.to_numpy(predictions)
-    elif hasattr(predictions, "detach"):  # a tensor
-        predictions = predictions.detach().cpu().double()
-    return np.asarray(predictions).astype(np.float64)
+def as_floats(values: Any) -> Array:
+    """An array or a tensor, on any device, as float64."""
+    is_tensor = hasattr(values, "detach")
+    return np.asarray(values.detach().cpu().double() if is_tensor else values).astype(np.float64)

@@ -20,14 +20,15 @@ _AHEAD = 2
 
 @kernel
 def locate(
-    spans: Array, starts: Array, stride: int, size: int, hashes: Array, windows: Array
-) -> tuple[Array, Array]:
-    """Windows by number, where span i begins with number `starts[i]`.
+    spans: Array, starts: Array, stride: int, size: int, hashes: Array, windows: Array,
+    chosen: Array, found: Array, ids: Array,
+) -> None:  # fmt: skip
+    """Find `windows[chosen]` by number, where span i begins with the number `starts[i]`.
 
-    Gives each as a span of one, transposed, and its row id: a hash of its series and its origin.
+    Each becomes a column of `found`, as a span of one, and gets a hash of its series and its origin
+    in `ids`.
     """
-    found, ids = np.empty((5, len(windows)), np.int64), np.empty(len(windows), np.uint64)
-    for i in range(len(windows)):
+    for i in chosen:
         span, after = 0, len(spans)
         while after - span > 1:
             middle = (span + after) >> 1
@@ -37,15 +38,14 @@ def locate(
         found[ORIGIN, i], found[COUNT, i] = spans[span, ORIGIN] + steps, 1
         found[READING, i] = spans[span, READING] + steps * size
         ids[i] = combine(hashes[spans[span, SERIES]], np.uint64(found[READING, i]))
-    return found, ids
 
 
 @kernel
 def gather(
-    numbers: tuple[Array, ...], masks: tuple[Array, ...], size: int, found: Array, parts: Array,
-    out: Array,
+    numbers: tuple[Array, ...], masks: tuple[Array, ...], size: int, found: Array, chosen: Array,
+    parts: Array, out: Array,
 ) -> None:  # fmt: skip
-    """Copy parts of the windows `found` into the bytes `out`, where each part is (windows, items).
+    """Copy parts of the `chosen` windows into the bytes `out`, where a part is (windows, items).
 
     The tables are flat: three `numbers` as uint32, and three `masks` as uint8, where an empty one
     is all ones. A row of `parts` holds a table's number among them all, its columns, the first step
@@ -53,18 +53,21 @@ def gather(
     to start at.
     """
     words, longs = out.view(np.uint32), out.view(np.int64)
-    for window in range(found.shape[1]):
-        gather_window(numbers, masks, size, found, parts, window, out, words, longs)
+    for i in range(len(chosen)):
+        coming = found[ORIGIN, chosen[min(i + _AHEAD, len(chosen) - 1)]]
+        gather_window(numbers, masks, size, found, chosen[i], coming, parts, out, words, longs)
 
 
 @body
 def gather_window(
-    numbers: tuple[Array, ...], masks: tuple[Array, ...], size: int, found: Array, parts: Array,
-    window: int, out: Array, words: Array, longs: Array,
+    numbers: tuple[Array, ...], masks: tuple[Array, ...], size: int, found: Array, window: int,
+    coming: int, parts: Array, out: Array, words: Array, longs: Array,
 ) -> None:  # fmt: skip
-    """One window of `gather`. `words` and `longs` are `out` as 4-byte and as 8-byte items."""
+    """One window of `gather`, while the one with the origin `coming` is fetched into the cache.
+
+    `words` and `longs` are `out` as 4-byte and as 8-byte items.
+    """
     origin, floor = found[ORIGIN, window], found[FLOOR, window]
-    coming = found[ORIGIN, min(window + _AHEAD, found.shape[1] - 1)]
     for i in range(len(parts)):
         table, columns, shift = parts[i, 0], parts[i, 1], parts[i, 2]
         steps, width = parts[i, 3], parts[i, 4]

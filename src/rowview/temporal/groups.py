@@ -1,6 +1,5 @@
 """Rows in any order, regrouped as whole series: in memory if they fit, and else through disk."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -18,15 +17,18 @@ from rowview.views.store import Kept, Store
 Rows: TypeAlias = dict[str, Array]
 """Arrays with an entry for each row. The one named "series" holds the series' numbers."""
 
-GROUPS_IN_POOL = 8
-"""The groups that fill a pool. A shuffle mixes the windows of so many at a time."""
+GROUPS_IN_POOL = 16
+"""The groups that fill a pool. A shuffle mixes half of them, while the other half turns over."""
 
-_PIECES_IN_RUN = 64
+_PIECES_IN_RUN = 16
 
 
 @dataclass(frozen=True)
 class _Piece:
-    """Rows on disk, from the series `first` to the series `last` in the order of ids."""
+    """Rows on disk, from the series `first` to the series `last` in the order of ids.
+
+    Each row is packed in one column of bytes, and has the number of its series as its id.
+    """
 
     first: int
     last: int
@@ -50,7 +52,7 @@ class SeriesGroups:
         if self._share:  # of a total that is not known yet
             self._budget = min(self._budget, 4 * PARTITION_BYTES)
         self._rows: Rows = {}
-        self._filled = self._row_bytes = 0
+        self._filled, self._record = 0, np.dtype(np.void)
         self._store = Store(on_disk=True)
         self._pieces: list[_Piece] = []
         self._counts = np.zeros(0, np.int64)
@@ -67,9 +69,9 @@ class SeriesGroups:
     def add(self, rows: Rows) -> None:
         start, stop = self._filled, self._filled + len(rows["series"])
         if not self._rows:
-            self._row_bytes = sum(v.itemsize * math.prod(v.shape[1:]) for v in rows.values())
+            self._record = np.dtype([(n, v.dtype, v.shape[1:]) for n, v in rows.items()])
             # Unlike what is grown, this gets huge pages, from which windows are copied faster.
-            room = min(self._expected, self._budget // self._row_bytes)
+            room = min(self._expected, self._budget // self._record.itemsize)
             self._rows = {n: np.empty((room, *v.shape[1:]), v.dtype) for n, v in rows.items()}
         for name, values in rows.items():
             held = self._rows[name]
@@ -77,7 +79,7 @@ class SeriesGroups:
                 resize(held, stop + stop // 16)
             held[start:stop] = values
         self._filled = stop
-        if self._filled * self._row_bytes > self._budget:
+        if self._filled * self._record.itemsize > self._budget:
             self._spill()
 
     def finish(self) -> Array:
@@ -92,7 +94,7 @@ class SeriesGroups:
             self._rows["series"] = self._ranks[self._rows["series"]]
             self._cuts = [0, len(order)]
             return order
-        ends = np.cumsum(self._counts[order]) * self._row_bytes
+        ends = np.cumsum(self._counts[order]) * self._record.itemsize
         pool = ends[-1] * self._share if self._share else self._budget
         group = (ends - 1) // max(1, pool // GROUPS_IN_POOL)
         self._cuts = [0, *(np.flatnonzero(np.diff(group)) + 1).tolist(), len(order)]
@@ -103,15 +105,15 @@ class SeriesGroups:
         if self.in_memory:
             return self._rows
         low, high = self._cuts[group : group + 2]
-        parts: list[Rows] = []
+        parts = []
         for piece in self._pieces:
             if self._ranks[piece.first] < high and self._ranks[piece.last] >= low:
-                batch = self._store.get(piece.kept)
-                rows = {name: batch.get(name, Dense).values for name in batch.columns}
-                rows["series"] = self._ranks[rows["series"]]
-                start, stop = np.searchsorted(rows["series"], [low, high])
-                parts.append({name: values[start:stop].copy() for name, values in rows.items()})
-        return {name: np.concatenate([part.pop(name) for part in parts]) for name in self._rows}
+                series = self._store.get(piece.kept, ()).row_ids
+                rows = slice(*self._ranks[series].searchsorted([low, high]))
+                parts.append(self._store.get(piece.kept, rows=rows).get("row", Dense).values)
+        records = [part.reshape(-1).view(self._record) for part in parts]
+        found = {name: np.concatenate([part[name] for part in records]) for name in self._rows}
+        return found | {"series": self._ranks[found["series"]]}
 
     def _spill(self) -> None:
         # Series that come later change these ranks, but not their order.
@@ -120,11 +122,15 @@ class SeriesGroups:
         counts = np.bincount(series, minlength=len(self._index))
         counts[: len(self._counts)] += self._counts
         self._counts, self._filled = counts, 0
-        schema = Schema(_column(name, values) for name, values in self._rows.items())
-        for rows in np.array_split(order, 1 + min(_PIECES_IN_RUN, len(order) // 1024)):
-            columns = {name: Dense(values[rows]) for name, values in self._rows.items()}
-            kept = self._store.put(Batch(schema, columns, rows.view(np.uint64)))
-            self._pieces.append(_Piece(series[rows[0]], series[rows[-1]], kept))
+        schema = Schema([Column("row", Vector(pa.uint8(), (self._record.itemsize,)))])
+        for rows in np.array_split(order, 1 + min(_PIECES_IN_RUN, len(order) // 4096)):
+            records = np.empty((len(rows), 1), self._record)
+            for name, values in self._rows.items():
+                records[name][:, 0] = values[rows]
+            batch = Batch(
+                schema, {"row": Dense(records.view(np.uint8))}, series[rows].astype(np.uint64)
+            )
+            self._pieces.append(_Piece(series[rows[0]], series[rows[-1]], self._store.put(batch)))
 
 
 def resize(values: Array, rows: int) -> None:
@@ -141,8 +147,3 @@ def _inverse(order: Array) -> Array:
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
     return ranks
-
-
-def _column(name: str, values: Array) -> Column:
-    item = pa.from_numpy_dtype(values.dtype)
-    return Column(name, Vector(item, values.shape[1:]) if values.ndim > 1 else item)

@@ -1,60 +1,23 @@
 """A group of whole series, prepared so that any window is a plain copy of some rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from rowview.compute.hashing import combine
 from rowview.compute.kernels import Array, frozen
 from rowview.compute.settings import require_memory
-from rowview.schema import Batch, Dense
-from rowview.schema.batch import Values
+from rowview.schema import Batch
 from rowview.schema.buffers import offsets_of
-from rowview.schema.keys import hash_values
 from rowview.steps.series import Timeline, describe_series
 from rowview.temporal import gather_kernel, windows_kernel
-from rowview.temporal.encoding import Encoder
+from rowview.temporal.encoding import Catalog, Encoder
 from rowview.temporal.groups import Rows, resize
 from rowview.temporal.layout import Layout, lay_out
-from rowview.temporal.requests import MASKS, NUMBERS, Request, period
+from rowview.temporal.requests import MASKS, NUMBERS, Block
 from rowview.temporal.roles import Shape
-from rowview.temporal.windows_kernel import COUNT, READING, SERIES
+from rowview.temporal.windows_kernel import COUNT
 
 _BLANK = {"target": np.nan, "numeric": np.nan, "categorical": 0}
-
-
-@dataclass(frozen=True)
-class Catalog:
-    """What is constant in each series, by its number.
-
-    Attributes:
-        ids: The id columns, with a hash of them as each row's id.
-        static: The static columns of a window.
-        since: The first tick that a horizon may cover, if earlier rows are only context.
-    """
-
-    ids: Batch
-    static: Mapping[str, Array]
-    since: Array | None
-
-    @classmethod
-    def of(cls, table: Batch, encoder: Encoder, since: Array | None) -> "Catalog":
-        """From a row of raw ids and static columns for each series."""
-        roles = encoder.roles
-        hashes = np.zeros(len(table), np.uint64)
-        for name in roles.series:
-            hashes = combine(hashes, hash_values(table[name]))
-        names = roles.numbers(roles.static)
-        numbers = encoder.numbers(table, names)
-        real = ~np.isnan(numbers)
-        static = {
-            "static_numeric": np.where(real, numbers, encoder.scaled(encoder.means, names)),
-            "static_numeric_mask": real,
-            "static_categorical": encoder.keys(table, roles.categories(roles.static)),
-        }
-        return cls(Batch(table.schema, table.select(roles.series).columns, hashes), static, since)
 
 
 class Panel:
@@ -64,7 +27,7 @@ class Panel:
     """
 
     def __init__(self, rows: Rows, catalog: Catalog, encoder: Encoder, shape: Shape) -> None:
-        self._catalog, self._clock, self._shape = catalog, encoder.clock, shape
+        self._hashes, self._clock, self._stride = catalog.ids.row_ids, encoder.clock, shape.stride
         describe = partial(describe_series, catalog.ids)
         timeline = Timeline.of(rows.pop("series"), rows.pop("ticks"), self._clock, describe)
         layout = lay_out(timeline, np.isnan(rows["target"]), self._clock, shape, catalog.since)
@@ -81,33 +44,14 @@ class Panel:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def gather(self, windows: Array, request: Request) -> Batch:
-        """The windows with these numbers."""
-        catalog, clock = self._catalog, self._clock
-        if len(windows) and not 0 <= windows.min() <= windows.max() < len(self):
-            raise IndexError(f"There are only {len(self):,} windows.")
-        found, row_ids = gather_kernel.locate(
-            self._spans,
-            self._starts,
-            self._shape.stride,
-            clock.size,
-            catalog.ids.row_ids,
-            frozen(np.ascontiguousarray(windows, np.int64)),
+    def gather(self, windows: Array, chosen: Array, block: Block) -> None:
+        """Fill the `chosen` rows of a block with the windows numbered `windows[chosen]`."""
+        size, found = self._clock.size, block.found
+        spans = self._spans, self._starts, self._stride, size, self._hashes
+        gather_kernel.locate(*spans, windows, chosen, found, block.row_ids)
+        gather_kernel.gather(
+            self._numbers, self._masks, size, found, chosen, block.parts, block.out
         )
-        parts, out, arrays = request.allocate(len(windows))
-        gather_kernel.gather(self._numbers, self._masks, clock.size, found, parts, out)
-
-        def column(name: str) -> Values:
-            if name in arrays:
-                return Dense(arrays[name])
-            if name in catalog.ids.columns:
-                return catalog.ids.arrow(name).take(found[SERIES])
-            if name in catalog.static:
-                return Dense(catalog.static[name].take(found[SERIES], axis=0))
-            shift, steps = period(name, self._shape)
-            return Dense(clock.as_numpy(clock.runs(found[READING] + shift * clock.size, steps)))
-
-        return Batch(request.schema, {name: column(name) for name in request.names}, row_ids)
 
 
 def _flat(table: Array, bits: type) -> Array:

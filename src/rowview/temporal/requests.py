@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rowview.compute.kernels import CACHE_LINE, Array
-from rowview.schema import Schema
+from rowview.schema import Batch, Dense, Schema
+from rowview.schema.batch import Values
 from rowview.schema.clock import Clock
+from rowview.temporal.encoding import Catalog
 from rowview.temporal.roles import Shape
+from rowview.temporal.windows_kernel import READING, SERIES
 
 NUMBERS = ("target", "numeric", "categorical")
 MASKS = ("target_mask", "numeric_mask", "mask")
@@ -19,16 +22,26 @@ MASKS = ("target_mask", "numeric_mask", "mask")
 _DTYPES: tuple[Any, ...] = (np.float32, np.float32, np.int32, np.bool_, np.bool_, np.bool_)
 
 
-def period(name: str, shape: Shape) -> tuple[int, int]:
+def _period(name: str, shape: Shape) -> tuple[int, int]:
     """A column's first step, counted from the origin, and how many it has."""
     return (-shape.history, shape.history) if name.startswith("historical") else (0, shape.horizon)
+
+
+class Block(NamedTuple):
+    """Room for some windows, as `gather_kernel` fills it. `columns` are views of `out`."""
+
+    found: Array
+    row_ids: Array
+    parts: Array
+    out: Array
+    columns: dict[str, Array]
 
 
 class Request:
     """Some columns of windows. Those that are copied from the grid share one allocation."""
 
     def __init__(self, schema: Schema, names: Sequence[str], shape: Shape, clock: Clock) -> None:
-        self.schema, self.names = schema, names
+        self._schema, self.names, self._shape, self._clock = schema, names, shape, clock
         self._parts: list[list[int]] = []
         self._arrays: list[tuple[str, tuple[int, ...], np.dtype[Any]]] = []
         self.row_bytes = 8
@@ -42,11 +55,10 @@ class Request:
             if size and table in dtypes:
                 whole = getattr(schema[f"historical_{table}"].type, "shape", ())
                 columns, width = math.prod(whole[1:]), math.prod(size[1:])
-                self._parts.append([[*dtypes].index(table), columns, *period(name, shape), width])
+                self._parts.append([[*dtypes].index(table), columns, *_period(name, shape), width])
                 self._arrays.append((name, size, np.dtype(dtypes[table])))
 
-    def allocate(self, count: int) -> tuple[Array, Array, dict[str, Array]]:
-        """For so many windows: the kernel's `parts` and `out`, and each column as a view of it."""
+    def allocate(self, count: int) -> Block:
         starts, parts = [0], []
         for part, (_, size, dtype) in zip(self._parts, self._arrays, strict=True):
             if part[-1]:  # it has columns
@@ -59,4 +71,22 @@ class Request:
             name: np.ndarray((count, *size), dtype, out, start)
             for (name, size, dtype), start in zip(self._arrays, starts, strict=False)
         }
-        return np.array(parts, np.int64).reshape(-1, 6), out, arrays
+        found, row_ids = np.empty((5, count), np.int64), np.empty(count, np.uint64)
+        return Block(found, row_ids, np.array(parts, np.int64).reshape(-1, 6), out, arrays)
+
+    def batch(self, block: Block, catalog: Catalog) -> Batch:
+        """A filled block, with the columns that do not come from the grid."""
+        series, clock = block.found[SERIES], self._clock
+
+        def column(name: str) -> Values:
+            if name in block.columns:
+                return Dense(block.columns[name])
+            if name in catalog.ids.columns:
+                return catalog.ids.arrow(name).take(series)
+            if name in catalog.static:
+                return Dense(catalog.static[name].take(series, axis=0))
+            shift, steps = _period(name, self._shape)
+            first = block.found[READING] + shift * clock.size
+            return Dense(clock.as_numpy(clock.runs(first, steps)))
+
+        return Batch(self._schema, {name: column(name) for name in self.names}, block.row_ids)

@@ -12,12 +12,13 @@ from rowview.compute.once import Once
 from rowview.schema import Batch, Schema
 from rowview.schema.buffers import offsets_of
 from rowview.steps.series import SeriesIndex, ticks_of
-from rowview.temporal.encoding import Encoder
+from rowview.temporal.encoding import Catalog, Encoder
 from rowview.temporal.groups import GROUPS_IN_POOL, Rows, SeriesGroups
 from rowview.temporal.layout import no_windows
-from rowview.temporal.panel import Catalog, Panel
+from rowview.temporal.panel import Panel
 from rowview.temporal.requests import Request
 from rowview.temporal.roles import Shape
+from rowview.views import schedule
 from rowview.views.plan import Partition, Plan, RandomAccess, Task, runs
 from rowview.views.running import map_batches
 
@@ -42,7 +43,8 @@ class Windowed(RandomAccess):
     ) -> None:
         self.inputs = (source,) if context is None else (source, context)
         self.schema, self._shape, self._clock = schema, shape, encoder.clock
-        self._pool = Once(partial(_read, source, context, encoder, shape, pool))
+        self._read = partial(_read, source, context, encoder, shape, pool)
+        self._pool = Once(self._read)
 
     def addressable(self) -> int:
         return int(self._pool().starts[-1])
@@ -60,17 +62,38 @@ class Windowed(RandomAccess):
 
     def _gather(self, positions: Array, request: Request) -> Batch:
         pool = self._pool()
-        if len(pool.starts) == 2:
-            return pool.panels([0])[0].gather(positions, request)
-        groups = np.searchsorted(pool.starts, positions, "right") - 1
-        needed = np.unique(groups).tolist()
-        parts = [
-            panel.gather(positions[groups == group] - pool.starts[group], request)
-            for group, panel in zip(needed, pool.panels(needed), strict=True)
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        return Batch.concat(parts).take(np.argsort(np.argsort(groups, kind="stable")))
+        if not len(positions):
+            return Batch.empty(self.schema, request.names)
+        if not 0 <= positions.min() <= positions.max() < pool.starts[-1]:
+            raise IndexError(f"There are only {pool.starts[-1]:,} windows.")
+        block = request.allocate(len(positions))
+        groups = pool.starts.searchsorted(positions, "right") - 1
+        windows = positions - pool.starts[groups]
+        # In order of first use, so that the groups that the pool lets go are those that are done.
+        for group in dict.fromkeys(groups.tolist()):
+            pool.panel(group).gather(windows, np.flatnonzero(groups == group), block)
+        return request.batch(block, pool.catalog)
+
+    def shuffled_positions(self, places: range, seed: int, epoch: int) -> Array | None:
+        """Groups are dealt into hands of half a pool, and each hand's windows are permuted."""
+        starts = self._pool().starts
+        if len(starts) == 2:
+            return None
+        counts, parts, done = np.diff(starts), [], 0
+        hands = schedule.windows(np.ones_like(counts), GROUPS_IN_POOL // 2, seed, epoch)
+        for i, groups in enumerate(hands):
+            firsts = offsets_of(counts[groups])
+            total = int(firsts[-1])
+            if own := range(max(places.start - done, 0), min(places.stop - done, total)):
+                within = schedule.permuted(own, total, seed, epoch * len(hands) + i)
+                nth = firsts.searchsorted(within, "right") - 1
+                parts.append(starts[groups[nth]] + within - firsts[nth])
+            done += total
+        return np.concatenate(parts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process cannot open this one's temporary file, and reads the source itself."""
+        return vars(self) | ({} if self._pool().in_memory else {"_pool": Once(self._read)})
 
     def identity(self) -> object:
         return self._shape, self._pool().starts.tolist()
@@ -85,12 +108,13 @@ class Pool:
     def __init__(
         self, groups: SeriesGroups, catalog: Catalog, encoder: Encoder, shape: Shape
     ) -> None:
-        self._groups, self._prepare = groups, (catalog, encoder, shape)
+        self._groups, self.catalog, self._prepare = groups, catalog, (encoder, shape)
+        self.in_memory = groups.in_memory
         self._panels: dict[int, Panel] = {}
         self._lock = threading.Lock()
         counts, longest = [], 0
         for group in range(len(groups)):
-            panel = self.panels([group])[0]
+            panel = self.panel(group)
             counts.append(len(panel))
             longest = max(longest, panel.longest)
         self.starts = offsets_of(np.array(counts))
@@ -98,21 +122,18 @@ class Pool:
             hint = "Pass earlier rows as context=. " * (catalog.since is None)
             raise no_windows(shape, encoder.clock, longest, hint)
 
-    def panels(self, groups: list[int]) -> list[Panel]:
+    def panel(self, group: int) -> Panel:
         with self._lock:
-            held = self._panels
-            found = {group: held.pop(group, None) for group in groups}
-            while held and len(held) + len(found) > GROUPS_IN_POOL:
-                del held[next(iter(held))]
-            for group, panel in found.items():
-                held[group] = self._load(group) if panel is None else panel
-            return [held[group] for group in groups]
-
-    def _load(self, group: int) -> Panel:
-        return Panel(self._groups.load(group), *self._prepare)
+            if (panel := self._panels.pop(group, None)) is None:
+                if len(self._panels) == GROUPS_IN_POOL:
+                    del self._panels[next(iter(self._panels))]
+                panel = Panel(self._groups.load(group), self.catalog, *self._prepare)
+            self._panels[group] = panel
+            return panel
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None}
+        """Only a pool that holds every panel is pickled."""
+        return vars(self) | {"_lock": None, "_groups": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
