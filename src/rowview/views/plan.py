@@ -87,6 +87,10 @@ class Plan(ABC):
         """
         return None
 
+    def shuffled_positions(self, places: range, seed: int, epoch: int) -> Array | None:
+        """What stands at `places` in a shuffle, if only some positions are cheap at a time."""
+        return None
+
     def source_bytes(self) -> int:
         """Roughly what the data under this plan weighs, as far as is known without reading it."""
         files = 2 * sum(size for size, _ in self.stamps.values())  # which are often compressed
@@ -153,6 +157,9 @@ class Batchwise(Plan):
 
     def addressable(self) -> int | None:
         return self.source.addressable()
+
+    def shuffled_positions(self, places: range, seed: int, epoch: int) -> Array | None:
+        return self.source.shuffled_positions(places, seed, epoch)
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
         if not self.keeps_every_row and isinstance(partition.place, Partition):

@@ -67,6 +67,8 @@ class Shuffled(Plan):
             yield from map(ready, rows)
 
     def _positions(self, places: range, count: int) -> Array:
+        if (own := self.source.shuffled_positions(places, self.seed, self.epoch)) is not None:
+            return own
         if count > _HELD_POSITIONS:
             return schedule.permuted(places, count, self.seed, self.epoch)
         if self._order is None:
