@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 import rowview as rv
 from rowview.errors import DataError
+from rowview.schema import Dense
 from rowview.views.formulas import Computed, Formula
 from rowview.views.store import Store
 
@@ -134,3 +135,12 @@ def test_to_lazy_computes_only_what_the_query_uses():
 def test_to_lazy_reports_a_failure():
     with pytest.raises(DataError, match="cannot compute"):
         rv.view({"s": ["a"]}).with_columns(pl.col("s").cast(int)).to_lazy().collect()
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("count", [0, 5])
+def test_a_store_keeps_columns_that_have_no_row_ids(on_disk, count):
+    rows, store = rv.view({"n": np.arange(count)}), Store(on_disk=on_disk)
+    kept = store.put(rv.Batch(rows.schema, {"n": Dense(np.arange(count))}, np.empty(0, np.uint64)))
+    assert kept.nbytes == 8 * count
+    assert store.get(kept)["n"].values.tolist() == list(range(count))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 
 from rowview.compute.files import needing_room
@@ -114,14 +115,16 @@ def _compact(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def packed(batch: Batch) -> pa.RecordBatch:
-    """A batch in Arrow, with its row ids as the first column."""
-    arrays = [pa.array(batch.row_ids), *map(batch.arrow, batch.columns)]
-    return pa.RecordBatch.from_arrays(arrays, ["", *batch.columns])
+    """A batch in Arrow, after its row ids. A trainer may leave those empty, to save their room."""
+    arrays = [*map(batch.arrow, batch.columns)]
+    row_ids = pa.nulls(len(arrays[0])) if arrays and not len(batch) else pa.array(batch.row_ids)
+    return pa.RecordBatch.from_arrays([row_ids, *arrays], ["", *batch.columns])
 
 
 def unpacked(rows: pa.RecordBatch, schema: Schema) -> Batch:
     row_ids, *arrays = rows.columns
-    return Batch(schema, dict(zip(rows.schema.names[1:], arrays, strict=True)), row_ids.to_numpy())
+    ids = np.empty(0, np.uint64) if pa.types.is_null(row_ids.type) else row_ids.to_numpy()
+    return Batch(schema, dict(zip(rows.schema.names[1:], arrays, strict=True)), ids)
 
 
 class Stored(Plan):
