@@ -8,7 +8,18 @@ import pytest
 from llvmlite import binding
 
 from rowview.compute import lanes
-from rowview.compute.lanes import any_above, load, maximum, prefetch, rsqrt, splat, store, total
+from rowview.compute.lanes import (
+    any_above,
+    as_written,
+    first,
+    load,
+    maximum,
+    prefetch,
+    rsqrt,
+    splat,
+    store,
+    total,
+)
 
 
 def every_operation(width):
@@ -64,3 +75,16 @@ def test_bounds_checks_cover_the_last_lane():
     env = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
     run = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert "IndexError" in run.stderr
+
+
+def test_a_loop_as_written_is_neither_unrolled_nor_vectorized():
+    @numba.njit(fastmath=True)
+    def squares(x):
+        sum = np.float32(0)
+        for i in range(len(x) - 3):
+            as_written()
+            sum += first(load(x, i, 4)) * x[i]
+        return sum
+
+    assert squares(np.arange(7, dtype=np.float32)) == 0 + 1 + 4 + 9
+    assert squares.inspect_llvm(squares.signatures[0]).split("\ndefine")[1].count(" fmul ") == 1

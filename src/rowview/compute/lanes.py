@@ -110,6 +110,16 @@ def any_above(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def first(_: Any, lanes: Any) -> Any:
+    """The value in lane 0."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.extract_element(args[0], _INT(0))
+
+    return types.float32(lanes), emit
+
+
+@intrinsic
 def maximum(_: Any, left: Any, right: Any) -> Any:
     """The greater of each pair of lanes; `right` where either is NaN."""
 
@@ -150,6 +160,21 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *hints])
 
     return types.void(array, types.intp), emit
+
+
+@intrinsic
+def as_written(_: Any) -> Any:
+    """Keep the compiler from unrolling or vectorizing the loop that calls this. It emits no code.
+
+    In a loop of a few turns, choosing among unrolled versions and gathering scattered values into
+    vectors costs more than the loop itself.
+    """
+
+    def emit(_: Any, builder: Any, __: Any, ___: Any) -> None:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("convergent", "nounwind"))
+
+    return types.void(), emit
 
 
 def _is_flat_float32(array: Any) -> bool:
