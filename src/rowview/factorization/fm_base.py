@@ -16,10 +16,17 @@ from rowview.errors import DataError, ParameterError, SchemaError
 from rowview.factorization import fm_importances
 from rowview.factorization.fm_encoding import Encoding, is_readable
 from rowview.factorization.fm_examples import Examples, encode_examples
-from rowview.factorization.fm_kernel import LINEAR, Rates, Shape, score_rows
+from rowview.factorization.fm_kernel import Rates, score_rows
 from rowview.factorization.fm_labels import LabelReader, LabelScale, Tally
+from rowview.factorization.fm_layout import (
+    LINEAR,
+    Shape,
+    copy_slots,
+    new_scratch,
+    require_room,
+    shape_of,
+)
 from rowview.factorization.fm_trainer import Recipe, train
-from rowview.factorization.fm_weights import copy_slots, new_scratch, require_room, shape_of
 from rowview.schema import Batch, Schema, Type, Vector
 from rowview.schema.schema import as_names
 from rowview.schema.types import is_numeric
@@ -30,7 +37,7 @@ from rowview.steps.stopping import Stopping
 from rowview.steps.training import Training, report_skipped
 from rowview.views.frames import Table
 from rowview.views.running import map_batches
-from rowview.views.store import Store, Stored
+from rowview.views.store import Stored
 from rowview.views.view import View
 
 _FEWEST_HELD_OUT = 10
@@ -141,7 +148,7 @@ class FactorizationMachine(Model):
         encoding, training, held, validation = self._read(data, before, seed)
         shape = self._shape_of(encoding, self._outputs)
         require_room(encoding.slots, shape, copies=1 + data.resume + bool(validation.rows))
-        rates = (self.learning_rate, self.learning_rate, self.alpha, self.latent_alpha)
+        rates = (self.learning_rate, 2 * self.learning_rate, self.alpha, self.latent_alpha)
 
         def fill(table: Array) -> None:
             if data.resume:
@@ -224,12 +231,12 @@ class FactorizationMachine(Model):
             self.n_skipped_ = report_skipped(self, tally.skipped, tally.rows, why)
 
         encoding = before.extended(filter(len, tallied()))
-        how = Store(), usable, self._label_scale(tally, data.resume), encoding
+        how = usable, self._label_scale(tally, data.resume), encoding
         if data.validation is None:
             automatic = self.early_stopping and not data.partial
             enough = tally.rows * self.validation_fraction >= _FEWEST_HELD_OUT
             fraction = self.validation_fraction * (automatic and enough)
-            return encoding, *encode_examples(rows, *how, fraction, seed), Examples(how[0], [])
+            return encoding, *encode_examples(rows, *how, fraction, seed), Examples()
         validation, _ = encode_examples(data.validation, *how)
         if not validation.weight:
             raise DataError("The validation data has no row with a known label and finite values.")

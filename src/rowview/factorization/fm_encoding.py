@@ -1,6 +1,7 @@
 """A table's columns as a factorization machine's fields and slots."""
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,9 +9,10 @@ import polars as pl
 import pyarrow as pa
 
 from rowview.compute.kernels import Array, frozen
+from rowview.compute.threads import Team
 from rowview.factorization.fm_columns import Categories, Numbers, Reader, SparseVectors
 from rowview.factorization.fm_encoding_kernel import ENTRY, close_gaps, place
-from rowview.factorization.fm_surveys import survey_for
+from rowview.factorization.fm_surveys import Survey, survey_for
 from rowview.schema import Batch, Column, Key, Schema, Type, Vector
 from rowview.schema.keys import KeyIndex
 from rowview.schema.matrices import as_sparse, feature_names
@@ -118,9 +120,10 @@ class Encoding:
     def extended(self, batches: Iterable[Batch]) -> Self:
         """A copy that also knows the values in `batches`."""
         surveys = [survey_for(reader) for reader in self.readers]
-        for batch in batches:
-            for survey in surveys:
-                survey.add(batch)
+        with Team() as team:
+            shares = [surveys[i :: team.size] for i in range(min(team.size, len(surveys)))]
+            for batch in batches:
+                team.map(partial(_add_to_each, batch), shares)
         return type(self)([survey.reader() for survey in surveys], self.names, self.normalize)
 
     def finite(self, batch: Batch) -> Array:
@@ -163,6 +166,11 @@ class Encoding:
             counts = np.unique_counts(reader.fields).counts.tolist()
             slots += counts if len(own) > 1 else [reader.size or self.bounds[1] - 1]
         return pl.DataFrame({"field": self.names, "column": columns, "kind": kinds, "slots": slots})
+
+
+def _add_to_each(batch: Batch, surveys: list[Survey]) -> None:
+    for survey in surveys:
+        survey.add(batch)
 
 
 def _fields_of_matrix(column: Column, labels: Sequence[Any] | None) -> tuple[list[str], Array]:

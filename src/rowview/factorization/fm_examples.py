@@ -1,6 +1,6 @@
 """Encoded training rows, kept for many passes and dealt out in shuffled windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from rowview.compute.kernels import Array, frozen
 from rowview.factorization.fm_encoding import Encoding
 from rowview.factorization.fm_encoding_kernel import ENTRY, count_slots
 from rowview.factorization.fm_labels import Labelled, LabelReader, LabelScale
-from rowview.schema import VARIABLE, Batch, Column, Dense, Ragged, Schema, Vector
+from rowview.schema import VARIABLE, Batch, Buffers, Column, Dense, Ragged, Schema, Vector
 from rowview.schema.buffers import offsets_of
 from rowview.steps.stopping import held_out
 from rowview.views import schedule
@@ -34,100 +34,132 @@ class Block(NamedTuple):
     entries: Array
     labels: Array
 
+    @property
+    def rows(self) -> int:
+        return len(self.offsets) - 1
 
-class Chunk(NamedTuple):
-    """A receipt for rows in a store, with their size in bytes and their total weight."""
+    @property
+    def size(self) -> int:
+        return sum(array.nbytes for array in self)
 
-    kept: Kept
-    size: int
-    weight: float
+
+class _Window:
+    """Blocks, one after another in one buffer. It takes memory only as it fills, and is reused."""
+
+    def __init__(self, size: int) -> None:
+        self._words = np.empty(size // 4, np.int32)
+        self.blocks: list[Block] = []
+        self._used = 0
+
+    def clear(self) -> None:
+        self.blocks, self._used = [], 0
+
+    def append(self, block: Block) -> None:
+        words = block.entries.view(np.int32)
+        copy = self._words[self._used : self._used + len(words)]
+        copy[:] = words
+        self._used += len(words)
+        self.blocks.append(
+            Block(block.offsets, frozen(copy.view(ENTRY)), frozen(block.labels.copy()))
+        )
+
+    def joined(self) -> Block:
+        offsets = offsets_of(np.concatenate([np.diff(block.offsets) for block in self.blocks]))
+        labels = np.concatenate([block.labels for block in self.blocks])
+        return Block(*map(frozen, (offsets, self._words[: self._used].view(ENTRY), labels)))
 
 
 class Examples:
-    """Chunks in a store. If they fit in one window, they are joined once for all passes."""
+    """Blocks that stay in one shuffle window while they fit, and otherwise move to a store."""
 
-    def __init__(self, store: Store, chunks: Sequence[Chunk]) -> None:
-        self._store, self._chunks = store, chunks
-        self.rows = sum(chunk.kept.rows for chunk in chunks)
-        self.weight = sum(chunk.weight for chunk in chunks)
+    def __init__(self) -> None:
+        self.rows, self.weight = 0, 0.0
+        self._sizes: list[int] = []
+        self._window: _Window | None = _Window(schedule.WINDOW_BYTES)
         self._whole: Block | None = None
+        self._store = Store()
+        self._kept: list[Kept] = []
 
-    def __add__(self, other: "Examples") -> "Examples":
-        return Examples(self._store, [*self._chunks, *other._chunks])
-
-    def release(self) -> None:
-        """Let go of the joined rows."""
+    def add(self, block: Block) -> None:
+        self.rows += block.rows
+        self.weight += float(block.labels[1::2].sum(dtype=np.float64))
+        self._sizes.append(block.size)
         self._whole = None
+        if self._window and sum(self._sizes) > schedule.WINDOW_BYTES:
+            for earlier in self._window.blocks:
+                self._put(earlier._replace(entries=earlier.entries.copy()))
+            self._window = None
+        if self._window:
+            self._window.append(block)
+        else:
+            self._put(block)
+
+    def blocks(self) -> Iterable[Block]:
+        return self._window.blocks if self._window else map(self._get, self._kept)
 
     def slot_counts(self, slots: int) -> Array:
         """The entries that each slot has. Every row has the intercept's."""
         counts = np.zeros(slots, np.int64)
-        for block, _ in self.in_order():
+        for block in self.blocks():
             count_slots(block.entries, counts)
         counts[0] = self.rows
         return counts
 
-    def in_order(self) -> Iterator[tuple[Block, Array]]:
-        """Blocks, each with the order in which to visit its rows."""
-        for chunk in self._chunks:
-            yield self._read(chunk), np.arange(chunk.kept.rows, dtype=np.int32)
-
     def shuffled(self, seed: int, epoch: int) -> Iterator[tuple[Block, Array]]:
-        sizes = [chunk.size for chunk in self._chunks]
-        windows = schedule.windows(sizes, schedule.WINDOW_BYTES, seed, epoch)
-        for number, window in enumerate(windows):
-            block = self._whole or self._join([self._chunks[i] for i in window])
-            self._whole = block if len(windows) == 1 else None
-            yield block, schedule.permutation(len(block.offsets) - 1, seed, epoch, number)
-            del block
+        """Each window of a pass, which lasts until the next, and the order of its rows."""
+        if self._window:
+            self._whole = self._whole or self._window.joined()
+            yield self._whole, schedule.permutation(self.rows, seed, epoch)
+            return
+        window = _Window(max(schedule.WINDOW_BYTES, *self._sizes))
+        dealt = schedule.windows(self._sizes, schedule.WINDOW_BYTES, seed, epoch)
+        for number, chunks in enumerate(dealt):
+            window.clear()
+            for chunk in chunks:
+                window.append(self._get(self._kept[chunk]))
+            block = window.joined()
+            yield block, schedule.permutation(block.rows, seed, epoch, number)
 
-    def _read(self, chunk: Chunk) -> Block:
-        batch = self._store.get(chunk.kept)
-        rows = batch.get("entries", Ragged)
+    def _put(self, block: Block) -> None:
+        words = Dense(block.entries.view(np.int32).reshape(-1, _WORDS))
+        columns: dict[str, Buffers] = {
+            "entries": Ragged(block.offsets, words),
+            "labels": Dense(block.labels.reshape(-1, 2)),
+        }
+        ids = np.arange(block.rows, dtype=np.uint64)
+        self._kept.append(self._store.put(Batch(_SCHEMA, columns, ids)))
+
+    def _get(self, kept: Kept) -> Block:
+        batch = self._store.get(kept)
+        rows, labels = batch.get("entries", Ragged), batch.get("labels", Dense).values
         assert isinstance(rows.items, Dense)
         entries = rows.items.values.reshape(-1).view(ENTRY)
-        return Block(
-            *map(frozen, (rows.offsets, entries, batch.get("labels", Dense).values.ravel()))
-        )
-
-    def _join(self, chunks: Sequence[Chunk]) -> Block:
-        """The chunks as one block. Those on disk are read one at a time."""
-        words = np.empty(sum(chunk.size for chunk in chunks) // 4, np.int32)
-        lengths, labels, used = [], [], 0
-        for block in map(self._read, chunks):
-            own = block.entries.view(np.int32)
-            words[used : used + len(own)] = own
-            used += len(own)
-            lengths.append(np.diff(block.offsets))
-            labels.append(block.labels.copy())
-        offsets = offsets_of(np.concatenate(lengths))
-        return Block(*map(frozen, (offsets, words[:used].view(ENTRY), np.concatenate(labels))))
+        return Block(*map(frozen, (rows.offsets, entries, labels.ravel())))
 
 
 def encode_examples(
-    rows: View, store: Store, usable: LabelReader, scale: LabelScale, encoding: Encoding,
+    rows: View, usable: LabelReader, scale: LabelScale, encoding: Encoding,
     fraction: float = 0, seed: int = 0,
 ) -> tuple[Examples, Examples]:  # fmt: skip
     """The usable rows in two parts: those to train on, and a `fraction` that is held out."""
 
-    def keep(part: Labelled) -> list[Chunk]:
+    def encode(part: Labelled) -> Block | None:
         if not len(part.batch):
-            return []
-        (offsets, entries), (targets, weights) = encoding.encode(part.batch), scale(part)
-        words = Dense(entries.view(np.int32).reshape(-1, _WORDS))
-        labels = np.stack([targets, weights], axis=1, dtype=np.float32)
-        columns = {"entries": Ragged(offsets, words), "labels": Dense(labels)}
-        kept = store.put(Batch(_SCHEMA, columns, part.batch.row_ids))
-        return [Chunk(kept, entries.nbytes + offsets.nbytes + labels.nbytes, float(weights.sum()))]
+            return None
+        labels = np.stack(scale(part), axis=1, dtype=np.float32)
+        return Block(*encoding.encode(part.batch), frozen(labels.ravel()))
 
-    def divide(batch: Batch) -> tuple[list[Chunk], list[Chunk]]:
+    def divide(batch: Batch) -> tuple[Block | None, Block | None]:
         labelled = usable(batch)
         if not fraction:
-            return keep(labelled), []
+            return encode(labelled), None
         classes = labelled.targets.astype(np.intp) if len(scale.factors) > 1 else None
         held = held_out(labelled.batch.row_ids, fraction, seed, classes)
-        return keep(labelled.filter(~held)), keep(labelled.filter(held))
+        return encode(labelled.filter(~held)), encode(labelled.filter(held))
 
-    parts = list(map_batches(rows.plan, usable.columns, divide, title="Encoding"))
-    training, held = ([chunk for part in parts for chunk in part[i]] for i in (0, 1))
-    return Examples(store, training), Examples(store, held)
+    parts = Examples(), Examples()
+    for blocks in map_batches(rows.plan, usable.columns, divide, title="Encoding"):
+        for examples, block in zip(parts, blocks, strict=True):
+            if block:
+                examples.add(block)
+    return parts

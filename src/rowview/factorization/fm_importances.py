@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from rowview.compute.kernels import Array
 from rowview.errors import DataError
 from rowview.factorization.fm_encoding import Encoding, Rows
-from rowview.factorization.fm_kernel import LINEAR, Shape
+from rowview.factorization.fm_layout import LINEAR, Shape
 from rowview.schema import Batch
 from rowview.views.running import map_batches
 from rowview.views.view import View

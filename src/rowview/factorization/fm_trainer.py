@@ -5,7 +5,7 @@ their caches, so each thread has its own copy of the hot slots, and after every 
 copies are averaged.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,16 +14,20 @@ from rowview.compute.kernels import Array, frozen
 from rowview.compute.progress import Progress
 from rowview.compute.threads import Team
 from rowview.factorization.fm_examples import Block, Examples
-from rowview.factorization.fm_kernel import LINEAR_SUM, Rates, Shape, start_slots, visit_rows
-from rowview.factorization.fm_weights import aligned_copy, new_scratch, new_table
+from rowview.factorization.fm_kernel import Rates, start_slots, visit_rows
+from rowview.factorization.fm_layout import LINEAR_SUM, Shape, aligned_copy, new_scratch, new_table
 from rowview.steps.stopping import Stopping, diverged
+from rowview.views.plan import runs
 
 _IN_PLACE = frozen(np.zeros(0, np.int32))
-HOT_SHARE = 1 / 256
-ROUND_ROWS = 8192
-ROUND_FLOATS = 1 << 26
-SPREAD = 0.1
-SUMS = (1e-2, 1e-2)
+_HOT_SHARE = 1 / 256
+# One thread's share of a round: long enough to hide the hand-over, and a few milliseconds.
+_ROUND_ROWS = 1 << 14
+_ROUND_FLOATS = 1 << 26
+# Vectors start small, and with a far larger AdaGrad sum than linear weights have. So the linear
+# terms explain what they can first, and a rare feature's vectors do not memorize its rows.
+_SPREAD = 0.02
+_SUMS = (0.01, 5.0)
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,9 @@ def train(
                 best = run.table if stopping.done else aligned_copy(run.table)
         if held.rows:
             del run
-            training.release()
-            run = _Run(recipe, training + held, team, progress)
+            for block in held.blocks():
+                training.add(block)
+            run = _Run(recipe, training, team, progress)
             for _ in range(stopping.best_pass):
                 run.make_pass()
     table = run.table if best is None else best
@@ -81,12 +86,12 @@ class _Run:
         slots, shape = recipe.slots, recipe.shape
         self._counts = examples.slot_counts(slots)
         floats = self._counts.sum() / examples.rows * shape.outputs * (shape.stride + 32)
-        self._share = int(np.clip(ROUND_FLOATS // floats, 1, ROUND_ROWS))
+        self._share = int(np.clip(_ROUND_FLOATS // floats, 1, _ROUND_ROWS))
         threads = int(
-            np.clip(examples.rows // (4 * self._share), 1, team.size if recipe.races else 1)
+            np.clip(examples.rows // (2 * self._share), 1, team.size if recipe.races else 1)
         )
 
-        self._hot = np.flatnonzero(self._counts >= HOT_SHARE * examples.rows)
+        self._hot = np.flatnonzero(self._counts >= _HOT_SHARE * examples.rows)
         copies = threads * len(self._hot) if threads > 1 else 0
         whole = new_table(slots + copies, shape)
         self.table, self._flat = whole[:slots], whole.reshape(-1)
@@ -107,28 +112,28 @@ class _Run:
         seed = np.uint64(recipe.seed)
 
         def start(slots: Array) -> None:
-            start_slots(slots, self._flat, recipe.shape, recipe.components, SPREAD, SUMS, seed)
+            start_slots(slots, self._flat, recipe.shape, recipe.components, _SPREAD, _SUMS, seed)
 
         floats = len(new) * self.table[0].size
         self._team.map(start, np.array_split(new, 1 + floats // (1 << 22)))
 
     def make_pass(self) -> float:
         """Make one shuffled pass, and give the mean loss that rows had just before their step."""
-        loss, size = 0.0, self._share * len(self._places)
+        loss = 0.0
         for block, order in self._examples.shuffled(self._recipe.seed, self._passes):
-            for start in range(0, len(order), size):
-                loss += self._round(block, order[start : start + size])
-                self._progress.advance(min(size, len(order) - start))
-            del block
+            rounds = -(-len(order) // (self._share * len(self._places)))
+            for rows in np.array_split(order, rounds):
+                loss += self._round(block, rows)
+                self._progress.advance(len(rows))
         self._passes += 1
         return loss / self._examples.weight
 
     def measure(self, examples: Examples) -> float:
         """The mean loss."""
         loss = sum(
-            self._visit(block, order[start : start + self._share], 0, learn=False)
-            for block, order in examples.in_order()
-            for start in range(0, len(order), self._share)
+            self._visit(block, np.arange(run.start, run.stop, dtype=np.int32), 0, learn=False)
+            for block in examples.blocks()
+            for run in runs(block.rows, self._share)
         )
         return loss / examples.weight
 
@@ -136,10 +141,16 @@ class _Run:
         if self._copies is None:
             return self._visit(block, order, 0, learn=True)
         self._copies[:] = self.table[self._hot]
-        shares: Iterable[tuple[int, Array]] = enumerate(np.array_split(order, len(self._copies)))
-        losses = self._team.map(lambda job: self._visit(block, job[1], job[0], learn=True), shares)
-        self.table[self._hot] = self._copies.mean(axis=0)
-        return sum(losses)
+        shares = np.array_split(order, len(self._copies))
+
+        def visit(thread: int) -> float:
+            return self._visit(block, shares[thread], thread, learn=True)
+
+        others = [self._team.submit(visit, thread) for thread in range(1, len(shares))]
+        loss = visit(0) + sum(other.result() for other in others)
+        with np.errstate(all="ignore"):  # divergence is reported after the pass
+            self.table[self._hot] = self._copies.mean(axis=0)
+        return loss
 
     def _visit(self, block: Block, order: Array, thread: int, learn: bool) -> float:
         recipe, places = self._recipe, self._places[thread] if learn else _IN_PLACE
