@@ -79,6 +79,22 @@ def penn_treebank(data):
     print(f"Penn Treebank: perplexity {found.perplexity:.2f} on {found.outputs:,}; CNTK 135.15")
 
 
+def weather(data):
+    rows = rv.read(data / "ts_nyc_weather.parquet").with_columns(pl.col("hour").cast(pl.String))
+    train, test = rows.split(time="time_hour", test=0.2)
+    roles = {"known": "hour", "observed": ["dewp", "humid", "pressure"], "gaps": "mask"}
+    windows = rv.Windows("temp", series="origin", time="time_hour", history=48, horizon=24, **roles)
+    model = fitted(rv.neural.Forecaster(random_state=0), windows.fit_transform(train))
+    scored = model.transform(windows.transform(test, context=train))
+    guesses = {
+        "Forecaster": "prediction",
+        "yesterday": scored.to_numpy("historical_target")[:, 24:],
+    }
+    for name, guess in guesses.items():
+        found = windows.to_long(guess, scored)
+        print(f"Weather, {name}: MAE {(found['prediction'] - found['temp']).abs().mean():.2f} °F")
+
+
 def descend(network, minibatches, passes, clip=None):
     """The bare loop. `minibatches` gives each one's loss."""
     optimizer = torch.optim.AdamW(network.parameters(), 0.003, fused=True)
@@ -152,4 +168,4 @@ def lstm_speed(data):
 
 
 if __name__ == "__main__":
-    main(dense_speed, lstm_speed, simple2d, atis, penn_treebank)
+    main(dense_speed, lstm_speed, simple2d, weather, atis, penn_treebank)

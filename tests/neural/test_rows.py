@@ -169,6 +169,8 @@ def test_bad_settings_are_explained(options, kind, message):
 def test_infinity_is_refused():
     with pytest.raises(DataError, match="'x' holds infinity"):
         Classifier().fit(pl.DataFrame({"x": [1.0, np.inf], "label": [0, 1]}))
+    with pytest.raises(DataError, match="too large"):
+        Regressor(max_iter=1).fit([[0.0], [4.0]], [0, 1]).predict([[1e38]])
 
 
 @pytest.mark.parametrize("kind", [Classifier, Regressor])

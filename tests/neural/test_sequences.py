@@ -97,6 +97,14 @@ def test_labels_that_do_not_line_up_are_refused_and_null_ones_skipped():
         Tagger().fit(rows.with_columns(tokens=pl.lit("a b")))
 
 
+@pytest.mark.parametrize("kind", [Tagger, SequenceToSequence])
+def test_labels_that_are_keys_come_back_as_their_values(kind):
+    rows = pl.DataFrame({"tokens": [["a", "b"]] * 100, "label": [["y", "x"]] * 100})
+    network = kind("tokens", **SMALL, decoder_layer_sizes=[np.int64(8)], max_iter=4)
+    model = rv.chain(rv.ToKey(["tokens", "label"]), network).fit(rows)
+    assert model.transform(rv.view(rows)).to_polars()["prediction"][0].to_list() == ["y", "x"]
+
+
 def echoes(count, seed):
     """Two random letters, twice. At best that is 4 * 4 choices over 5 outputs."""
     return pl.DataFrame({"tokens": [pair * 2 for pair in sequences(count, "abcd", 2, 2, seed)]})

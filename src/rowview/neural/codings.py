@@ -22,6 +22,9 @@ from rowview.views.running import fold
 from rowview.views.store import only_chunk
 from rowview.views.view import View
 
+# Past this, a sum of float32 products could overflow.
+_LARGEST = 1e30
+
 
 def is_sequence(type: Type) -> bool:
     return isinstance(type, Vector) and type.is_variable
@@ -107,9 +110,9 @@ class Numbers:
             scaled = values - self.mean.astype(values.dtype)
             scaled *= self.factor.astype(values.dtype)
             scaled = scaled.astype(np.float32, copy=False)
-        if not np.isfinite(scaled).all():
+        if not -_LARGEST < scaled.min(initial=0) <= scaled.max(initial=0) < _LARGEST:
             _require_finite(values, name)
-            _require_finite(scaled, name)
+            _require_finite(scaled, name, _LARGEST)
             scaled[np.isnan(scaled)] = missing
         return Dense(scaled)
 
@@ -134,6 +137,7 @@ class SparseNumbers:
         sparse = as_sparse(items)
         _require_finite(sparse.values, name)
         values = (np.nan_to_num(sparse.values) * self.factor[sparse.indices]).astype(np.float32)
+        _require_finite(values, name, _LARGEST)
         return Sparse(sparse.offsets, sparse.indices.astype(np.int64), values, sparse.size)
 
 
@@ -165,7 +169,8 @@ def _add_counts(parts: list[pa.Table]) -> pa.Table:
 def _moments(name: str, batch: Batch) -> Array:
     """Each slot's count, mean and sum of squared deviations."""
     values = as_matrix(items_of(batch[name]))
-    if (known := np.isfinite(values)).all():
+    known: Any = np.isfinite(values)
+    if known.all():
         count, known = np.full(values.shape[1], len(values)), True
     else:
         _require_finite(values, name)
@@ -201,8 +206,8 @@ def as_matrix(items: Buffers) -> Array:
     return values.reshape(len(values), int(np.prod(values.shape[1:])))
 
 
-def _require_finite(values: Array, name: str) -> None:
-    if np.isinf(values).any():
+def _require_finite(values: Array, name: str, limit: float = np.inf) -> None:
+    if (np.abs(values) >= limit).any():
         raise DataError(f"{name!r} holds infinity, or a number too large for a network. Clip it.")
 
 

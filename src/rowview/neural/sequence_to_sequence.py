@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rowview.neural.bodies import Layer
 from rowview.neural.examples import Examples
 from rowview.neural.inputs import Inputs
 from rowview.neural.layout import Memory
@@ -78,7 +77,7 @@ class SequenceToSequence(Writer, Encoding):
 
     def assemble(self, inputs: Inputs) -> Network:
         body = self.encoder(inputs)
-        layers = [Layer(size, "tanh", self.cell) for size in self.decoder_layer_sizes]
+        layers = self.decoder_layers(self.decoder_layer_sizes)
         size, guide = self.embedding_width(self.label), self.summary_width(body)
         decoder = self.decoder(size, guide, layers, source=body.width)
         return Network(inputs, body, self.token_head(decoder.width), decoder)

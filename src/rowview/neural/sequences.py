@@ -1,6 +1,7 @@
 """What the steps that write tokens share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -15,10 +16,13 @@ from rowview.neural.decoders import Decoder
 from rowview.neural.evaluation import Evaluated
 from rowview.neural.inputs import Embedding
 from rowview.neural.layout import Layout
-from rowview.schema import Column, Dense, Ragged, Schema, Type
+from rowview.neural.step import MAKING_LISTS
+from rowview.schema import Batch, Column, Dense, Key, Ragged, Schema, Type
+from rowview.schema.arrow_arrays import to_buffers
 from rowview.schema.arrow_types import read_type, storage_type
 from rowview.schema.types import can_stand_for, describe, is_category
 from rowview.steps.step import derived
+from rowview.steps.training import Training
 
 
 class SequenceModel(Evaluated):
@@ -51,10 +55,35 @@ class SequenceModel(Evaluated):
         if not (is_sequence(label.type) and is_category(item)):
             raise SchemaError(
                 f"It needs a list of tokens a row, but {label.name!r} is {describe(label.type)}. "
-                'To make tokens of text, use pl.col(...).str.split(" ").'
+                + MAKING_LISTS
             )
-        if self.is_fitted and not can_stand_for(read_type(storage_type(item)), self.token_type):
+        meanings = self._meanings(label)
+        given = storage_type(item) if meanings is None else meanings.type
+        if self.is_fitted and not can_stand_for(read_type(given), self.token_type):
             raise SchemaError(f"Its tokens are {describe(self.token_type)}, but here is {label}.")
+
+    def learn_tokens(self, data: Training, min_frequency: int = 1) -> Tokens:
+        label = data.view.schema[str(data.label)]
+        tokens, meanings = Tokens.learn(data.view, label.name, min_frequency), self._meanings(label)
+        return tokens if meanings is None else replace(tokens, values=meanings.take(tokens.values))
+
+    def token_ids(self, batch: Batch, label: str) -> tuple[Array, Array]:
+        """The offsets of a label's rows, and the id of each token."""
+        column = batch.get(label, Ragged)
+        items = column.items
+        if (meanings := self._meanings(batch.schema[label])) is not None:
+            items = to_buffers(
+                meanings.take(batch.arrow(label).flatten()), read_type(meanings.type)
+            )
+        return column.offsets, self.vocabulary.encode(items, label).values
+
+    def _meanings(self, label: Column) -> pa.Array | None:
+        """What a label's keys stand for. Keys that are also the input stay keys."""
+        is_key = isinstance(codings.item_type(label.type), Key) and hasattr(self, "label")
+        return label.list_keys() if is_key and label.list_keys else None
+
+    def decoder_layers(self, sizes: Sequence[int]) -> list[Layer]:
+        return [Layer(int(size), "tanh", self.cell) for size in sizes]
 
     def decoder(
         self, size: int, guide: int, layers: Sequence[Layer], source: int = 0, **options: Any

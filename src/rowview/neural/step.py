@@ -37,6 +37,9 @@ from rowview.views.view import View
 
 STEPS_AT_ONCE = 2048
 """The size of a minibatch outside training."""
+MAKING_LISTS = (
+    'Make lists of text with Polars\' .str.split(" "), and of vectors with .arr.to_list().'
+)
 
 Reading: TypeAlias = Callable[[Network, Examples, Memory | None], Buffers]
 """Computes one result for each row of a minibatch."""
@@ -312,8 +315,7 @@ class Encoding(NeuralStep):
 def require_sequence(inputs: Schema, what: str) -> None:
     if not any(is_sequence(column.type) for column in inputs):
         raise SchemaError(
-            f"{what} needs a column of lists, and finds none in {inputs}. "
-            'To make tokens of text, use pl.col(...).str.split(" ").'
+            f"{what} needs a column of lists, and finds none in {inputs}. {MAKING_LISTS}"
         )
 
 

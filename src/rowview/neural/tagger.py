@@ -11,8 +11,6 @@ from torch import Tensor
 from rowview.compute.kernels import Array
 from rowview.errors import DataError, ParameterError
 from rowview.neural import codings
-from rowview.neural.bodies import Layer
-from rowview.neural.codings import Tokens
 from rowview.neural.crf import CRF
 from rowview.neural.evaluation import count_mistakes
 from rowview.neural.examples import Examples, known_rows
@@ -92,7 +90,7 @@ class Tagger(SequenceModel, Encoding):
         return whole & super().has_label(batch, label)
 
     def learn_label(self, data: Training) -> None:
-        tags = Tokens.learn(data.view, str(data.label))
+        tags = self.learn_tokens(data)
         if not data.resume:
             if tags.unknown < 2:
                 raise DataError(f"Tagger needs two tags or more, not {tags.values.to_pylist()}.")
@@ -101,7 +99,7 @@ class Tagger(SequenceModel, Encoding):
             raise DataError(f"The tags {sorted(new)[:5]} are new. Fit again without warm_start.")
 
     def target(self, batch: Batch, label: str) -> Ragged:
-        ids = self.vocabulary.encode(batch.get(label, Ragged).items, label).values
+        ids = self.token_ids(batch, label)[1]
         return self.beside_steps(
             batch, label, Dense(np.where(ids < self.vocabulary.unknown, ids, -1))
         )
@@ -109,7 +107,7 @@ class Tagger(SequenceModel, Encoding):
     def assemble(self, inputs: Inputs) -> Network:
         body, decoder = self.encoder(inputs), None
         if self.decoder_layer_sizes:
-            layers = [Layer(size, "tanh", self.cell) for size in self.decoder_layer_sizes]
+            layers = self.decoder_layers(self.decoder_layer_sizes)
             decoder = self.decoder(self.embedding_width(self.label), body.width, layers)
         head = _HEADS[self.head]((decoder or body).width, self.vocabulary.unknown)
         return Network(inputs, body, head, decoder, aligned=True)

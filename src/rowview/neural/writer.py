@@ -8,7 +8,6 @@ import numpy as np
 
 from rowview.errors import DataError
 from rowview.neural import codings
-from rowview.neural.codings import Tokens
 from rowview.neural.heads import ClassSoftmax, Head, NoiseContrastive, Softmax
 from rowview.neural.sequences import SequenceModel
 from rowview.neural.word_classes import classes_by_count
@@ -57,17 +56,16 @@ class Writer(SequenceModel):
     def learn_label(self, data: Training) -> None:
         if data.resume:
             return
-        tokens = Tokens.learn(data.view, str(data.label), self.min_frequency)
+        tokens = self.learn_tokens(data, self.min_frequency)
         if not tokens.unknown:
             raise DataError(f"No token occurs min_frequency={self.min_frequency} times or more.")
         self.vocabulary_ = codings.plain(tokens)
         self.counts_ = np.append(tokens.counts, data.view.count())
 
     def target(self, batch: Batch, label: str) -> Ragged:
-        column = batch.get(label, Ragged)
-        ids = self.vocabulary.encode(column.items, label).values
-        ended = np.insert(ids, column.offsets[1:], self.end)
-        return Ragged(column.offsets + np.arange(len(column.offsets)), Dense(ended))
+        offsets, ids = self.token_ids(batch, label)
+        ended = np.insert(ids, offsets[1:], self.end)
+        return Ragged(offsets + np.arange(len(offsets)), Dense(ended))
 
     def token_head(self, inputs: int) -> Head:
         counts, classes = self.counts_, self.word_classes
