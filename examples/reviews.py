@@ -8,8 +8,6 @@ import argparse
 import sys
 from importlib.metadata import files
 
-from sklearn.linear_model import LogisticRegression
-
 import rowview as rv
 
 
@@ -18,7 +16,7 @@ def main(path, text, label, model_path):
 
     model = rv.chain(
         rv.NGrams(text, output="words", ngram_range=(1, 2), min_df=2, weighting="tfidf"),
-        rv.Learner(LogisticRegression(C=30), "words", label=label),
+        rv.FMClassifier("words", label=label, random_state=0),
     ).fit(train)
 
     measure = rv.metrics.binary if len(model.classes_) == 2 else rv.metrics.multiclass
