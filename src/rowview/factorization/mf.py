@@ -38,7 +38,7 @@ class MatrixFactorization(Model):
             optional, and gives each row's strength, such as a quantity.
         weight: The column of weights.
         implicit: Whether rows are purchases, clicks or plays, and every other pair a weak "no".
-        n_components: The length of the vectors.
+        n_components: The vectors' length. None is 32 for ratings and 64 for implicit feedback.
         alpha: The L2 penalty. None is 0.025 for ratings, and follows the data's size otherwise.
         max_iter: Passes over the data. None is 20 for ratings, or more if they are few, and 15 for
             implicit feedback.
@@ -83,11 +83,11 @@ class MatrixFactorization(Model):
         label: str | None = None,
         weight: str | None = None,
         implicit: bool = False,
-        n_components: int = 32,
+        n_components: int | None = None,
         alpha: float | None = None,
         max_iter: int | None = None,
         learning_rate: float = 0.15,
-        confidence: float = 2.0,
+        confidence: float = 1.0,
         non_negative: bool = False,
         early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
@@ -184,7 +184,7 @@ class MatrixFactorization(Model):
             raise ParameterError(
                 f"user and item must name two columns, not {self.user!r} and {self.item!r}."
             )
-        require_integer(self, "n_components", high=4096)
+        require_integer(self, "n_components", high=4096, optional=True)
         require_integer(self, "max_iter", optional=True)
         require_integer(self, "n_iter_no_change")
         require_integer(self, "random_state", low=0, optional=True)
@@ -200,14 +200,15 @@ class MatrixFactorization(Model):
                 raise ParameterError(f"{name}=True is for ratings, and not for implicit=True.")
 
     def learn(self, data: Training) -> None:
+        rank = self.n_components or (64 if self.implicit else 32)
         if not data.resume:
             self.implicit_, self.mean_, self.scale_, self.noise_ = self.implicit, 0.0, 1.0, 1.0
             self.key_values_ = {c.name: c.list_keys() for c in data.inputs if c.list_keys}
-            blank_users(self, self.n_components)
+            blank_users(self, rank)
             self.items_ = KeyIndex(data.inputs[self.item].type)
-            self.item_factors_, self.item_biases_ = Factors.none(self.n_components)
+            self.item_factors_, self.item_biases_ = Factors.none(rank)
             self.item_priors_ = self.item_biases_
-        elif (self.implicit, self.n_components) != (self.implicit_, self.item_factors_.shape[1]):
+        elif (self.implicit, rank) != (self.implicit_, self.item_factors_.shape[1]):
             raise ParameterError("A warm start cannot change implicit or n_components.")
         Fitting(self, data).run()
 

@@ -19,7 +19,8 @@ from rowview.factorization.mf_pairs import Pairs
 from rowview.factorization.mf_rows import Rows, spans
 from rowview.steps.stopping import Stopping
 
-KAPPA = 0.9
+DAMPING = 0.75
+"""Confidence grows more slowly than a count, so that a few huge ones do not drown the rest."""
 PASSES = 15
 START = 0.01
 """The deviation of new factors."""
@@ -104,7 +105,7 @@ def default_alpha(by_user: Rows, items: int) -> float:
     """A penalty in step with the largest singular value that chance would give such a matrix."""
     pairs = len(by_user.columns)
     chance = math.sqrt(pairs / len(by_user)) + math.sqrt(pairs / items)
-    return KAPPA * chance * float(by_user.values.mean(dtype=np.float64))
+    return 1.3 * chance * float(by_user.values.mean(dtype=np.float64))
 
 
 def typical_strength(pairs: Pairs) -> float:
@@ -119,7 +120,6 @@ def typical_strength(pairs: Pairs) -> float:
 
 
 def to_confidence(strengths: Array, unit: float, confidence: float) -> None:
-    """Turn strengths into `c - 1 = confidence * log2(1 + strength / unit)`, in place."""
-    np.divide(strengths, unit, out=strengths)
-    np.log1p(strengths, out=strengths)
-    strengths *= confidence / math.log(2)
+    """Turn strengths into `c - 1 = confidence * (strength / unit) ** DAMPING`, in place."""
+    np.power(strengths, DAMPING, out=strengths)
+    strengths *= confidence / unit**DAMPING
