@@ -1,5 +1,7 @@
 import mmap
 import pickle
+import runpy
+from pathlib import Path
 from datetime import date, timedelta
 
 import numpy as np
@@ -410,3 +412,11 @@ def test_a_damaged_model_file_is_refused(name, tmp_path):
     fitted.save(tmp_path / "model.rv")
     with pytest.raises(ModelFileError):
         rv.load(tmp_path / "model.rv")
+
+
+def test_the_purchases_example_beats_popularity(capsys):
+    runpy.run_path(Path(__file__).parents[2] / "examples" / "purchases.py", run_name="__main__")
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    new, everything = ([*map(float, line[1:])] for line in lines if line[:1] == ["ndcg"])
+    assert new[0] > 0.08 > new[1]
+    assert everything[2] > everything[0] > 0.3 > everything[1]

@@ -42,7 +42,7 @@ class MatrixFactorization(Model):
         alpha: The L2 penalty. None is 0.025 for ratings, and follows the data's size otherwise.
         max_iter: Passes over the data. None is 20 for ratings, or more if they are few, and 15 for
             implicit feedback.
-        learning_rate: The first rate for ratings. It falls to 0 at `max_iter`.
+        learning_rate: The first rate for ratings, which falls to 0. None suits `max_iter`.
         confidence: How much more than an unseen pair a pair with one interaction counts.
         non_negative: Whether to keep the vectors for ratings at or above zero.
         early_stopping: Whether to stop when the validation loss of ratings stops falling. "auto"
@@ -86,7 +86,7 @@ class MatrixFactorization(Model):
         n_components: int | None = None,
         alpha: float | None = None,
         max_iter: int | None = None,
-        learning_rate: float = 0.15,
+        learning_rate: float | None = None,
         confidence: float = 1.0,
         non_negative: bool = False,
         early_stopping: bool | str = "auto",
@@ -189,7 +189,7 @@ class MatrixFactorization(Model):
         require_integer(self, "n_iter_no_change")
         require_integer(self, "random_state", low=0, optional=True)
         require_number(self, "alpha", high=1e9, above=True, optional=True)
-        require_number(self, "learning_rate", high=10, above=True)
+        require_number(self, "learning_rate", high=10, above=True, optional=True)
         require_number(self, "confidence", high=1e6, above=True)
         require_number(self, "validation_fraction", high=0.5, above=True)
         require_choice(self, "early_stopping", "auto", True, False)

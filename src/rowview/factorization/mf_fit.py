@@ -151,9 +151,10 @@ class Fitting:
         raters = np.zeros(0) if self.folding else model.seen.column_sizes(len(model.items_))
         # The noise of a few new ratings says little about that of all.
         adapts = not self.folding and len(pairs) >= len(model.seen_items_)
+        rate = model.learning_rate or mf_sgd.default_rate(passes)
         descent = Descent(
             side("user", users, model.seen.sizes), side("item", items, raters),
-            scale, model.learning_rate, model.non_negative, model.noise_, adapts,
+            scale, rate, model.non_negative, model.noise_, adapts,
         )  # fmt: skip
         del users, items
         learnt = descent.run(pairs, validation, passes, stopping, self.rng)

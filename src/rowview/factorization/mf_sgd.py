@@ -38,6 +38,10 @@ def enough_passes(ratings: int) -> int:
     return min(max(20, 2_000_000 // ratings), 200)
 
 
+def default_rate(passes: int) -> float:
+    return max(0.6 / math.sqrt(passes), 0.15)
+
+
 @dataclass(frozen=True)
 class Scale:
     """The weighted mean and deviation of the stored values, and the mean weight."""

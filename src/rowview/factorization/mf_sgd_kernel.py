@@ -15,7 +15,7 @@ from rowview.factorization.mf_pairs_kernel import LEVELS, STRIPES
 BIAS, RATE, PENALTY, BIAS_PENALTY = range(4)
 EXTRAS = 4
 BIAS_PACE = np.float32(0.25)
-_AHEAD = 8
+_AHEAD = 24
 
 
 @body
