@@ -59,7 +59,10 @@ def rmse(model, test):
     if isinstance(model, rv.MatrixFactorization):
         return rv.metrics.regression(model.transform(rv.view(test))).rmse
     # From LIBMF's factors, because the package's own predict gives other pairs' scores.
-    p, q = (np.ctypeslib.as_array(*a) for a in [(model.P, (model.m, model.k)), (model.Q, (model.n, model.k))])
+    p, q = (
+        np.ctypeslib.as_array(*a)
+        for a in [(model.P, (model.m, model.k)), (model.Q, (model.n, model.k))]
+    )
     user, item, label = (test[name].to_numpy() for name in COLUMNS)
     scores = np.einsum("ij,ij->i", p.take(user, 0, mode="clip"), q.take(item, 0, mode="clip"))
     known = (user < model.m) & (item < model.n) & ~np.isnan(scores)
@@ -90,7 +93,13 @@ def rating_quality(data):
     movies = pl.read_parquet(data / "ratings_movielens_dslabs.parquet")
     jokes = pl.read_parquet(data / "ratings_jester1.parquet")
     for name, (train, test), scale in [
-        ("MovieLens", split(movies.select(user="userId", item=pl.col("movieId").rank("dense"), label="rating")), 1),
+        (
+            "MovieLens",
+            split(
+                movies.select(user="userId", item=pl.col("movieId").rank("dense"), label="rating")
+            ),
+            1,
+        ),
         ("Jester", split(jokes.select("user", "item", label="rating")), 5),
     ]:
         ours = rmse(rv.MatrixFactorization(random_state=0).fit(train), test)
@@ -146,9 +155,11 @@ def factors(model):
 
 def als(data):
     """Rank 64 and 15 passes, all on the same objective. Only rowview starts from raw rows."""
+    import fastprogress
     import irspack
     import rusket
 
+    fastprogress.fastprogress.NO_BAR = True  # irspack's
     purchases = Purchases(data)
     fitted = purchases.ours(n_components=64)
     alpha, extra = fitted.alpha_, purchases.counts.copy()
@@ -158,7 +169,14 @@ def als(data):
 
     def with_irspack():
         model = irspack.IALSRecommender(
-            extra, 64, alpha0=1, reg=alpha, nu=0, loss_type="ORIGINAL", train_epochs=15, n_threads=THREADS
+            extra,
+            64,
+            alpha0=1,
+            reg=alpha,
+            nu=0,
+            loss_type="ORIGINAL",
+            train_epochs=15,
+            n_threads=THREADS,
         ).learn()
         return model.get_user_embedding(), model.get_item_embedding()
 
@@ -168,7 +186,9 @@ def als(data):
             "rowview": lambda: purchases.ours(n_components=64),
             "irspack": with_irspack,
             "rusket": lambda: factors(rusket.ALS(64, alpha, 1.0, 15).fit(extra)),
-            "implicit": lambda: factors(purchases.implicit(whole, factors=64, regularization=alpha)),
+            "implicit": lambda: factors(
+                purchases.implicit(whole, factors=64, regularization=alpha)
+            ),
         },
     )
     print("  NDCG@10, new and all:", {name: purchases.ndcg(m) for name, m in models.items()})
@@ -177,13 +197,18 @@ def als(data):
 def als_quality(data):
     purchases = Purchases(data)
     theirs = factors(purchases.implicit(purchases.counts))
-    print(f"NDCG@10 with the defaults, new and all: rowview {purchases.ndcg(purchases.ours())}; implicit {purchases.ndcg(theirs)}")
+    print(
+        f"NDCG@10 with the defaults, new and all: rowview {purchases.ndcg(purchases.ours())}; implicit {purchases.ndcg(theirs)}"
+    )
 
 
 def recommend(data):
     """The top 10 unseen products for every household, from the same factors."""
     purchases = Purchases(data)
-    ours, theirs = purchases.ours(n_components=64), purchases.implicit(purchases.counts, factors=64, iterations=1)
+    ours, theirs = (
+        purchases.ours(n_components=64),
+        purchases.implicit(purchases.counts, factors=64, iterations=1),
+    )
     theirs.user_factors = ours.user_factors().sort("user")["factors"].to_numpy(writable=True)
     theirs.item_factors = ours.item_factors().sort("item")["factors"].to_numpy(writable=True)
     everyone = np.arange(len(purchases.users))
@@ -214,7 +239,9 @@ def memory(data):
                 )
                 for copies in (1, 4)
             )
-            print(f"{options or 'ratings'}, budget {budget}: {small:.0f} MB for 9M rows, {large:.0f} MB for 36M: {(large - small) / 27:.1f} bytes a row")
+            print(
+                f"{options or 'ratings'}, budget {budget}: {small:.0f} MB for 9M rows, {large:.0f} MB for 36M: {(large - small) / 27:.1f} bytes a row"
+            )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 import mmap
 import pickle
 import runpy
-from pathlib import Path
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl

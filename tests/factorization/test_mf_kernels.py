@@ -23,7 +23,7 @@ def test_a_half_step_equals_an_exact_solve(rank):
     y, start = rng.normal(size=(150, rank)), rng.normal(size=(30, rank))
     solved = padded(start)
     with Team() as team:
-        loss = mf_als.half_step(team, padded(y), rows, solved, 2.0, steps=2 * rank)
+        loss = mf_als.half_step(team, padded(y), rows, solved, 2.0, mf_als.EXACT)
     c, t = 1 + extra, extra > 0
     for u in range(30):
         exact = np.linalg.solve((y.T * c[u]) @ y + 2 * np.eye(rank), (c[u] * t[u]) @ y)

@@ -1,4 +1,4 @@
-"""One row of weighted alternating least squares, by conjugate gradients.
+"""One row of weighted alternating least squares, by preconditioned conjugate gradients.
 
 Matrices are flat float32 with `width` floats a row, a multiple of 16, and zeros past the rank.
 Loops take four rows at a time, so that four sums are in flight and each load serves four.
@@ -9,8 +9,10 @@ import numpy as np
 from rowview.compute.kernels import Array, body, fast_kernel
 from rowview.compute.lanes import WIDTH, load, prefetch, splat, store, total
 
-SCRATCH = 3
-"""The rows of scratch that `solve_row` needs: the residual, the direction, and A times that."""
+SCRATCH = 4
+"""The rows of scratch that `solve_row` needs."""
+_AHEAD = 16
+_TINY = np.float32(1e-24)  # smaller numbers soon become denormal, and slow
 _TILE = 64
 
 
@@ -48,37 +50,51 @@ def entry(
 
 
 @body
-def multiply(
-    fixed: Array, gram: Array, columns: Array, extras: Array, start: int, stop: int, width: int,
-    scratch: Array, target: np.float32,
+def mix(
+    out: Array, at: int, keep: np.float32, source: Array, start: int, by: np.float32, width: int
+) -> None:
+    """Set a row of `out` to `keep` times itself plus `by` times a row of `source`."""
+    for k in range(0, width, WIDTH):
+        kept = splat(keep, WIDTH) * load(out, at + k, WIDTH)
+        store(out, at + k, kept + splat(by, WIDTH) * load(source, start + k, WIDTH))
+
+
+@body
+def multiply(matrix: Array, source: Array, v: int, scratch: Array, out: int, width: int) -> None:
+    """Set a row of `scratch` to a symmetric matrix times a row of `source`."""
+    for k in range(0, width, WIDTH):
+        a = b = c = d = splat(0, WIDTH)
+        for j in range(0, width, 4):
+            at, row = np.uint64(v + j), j * width + k
+            a += splat(source[at], WIDTH) * load(matrix, row, WIDTH)
+            b += splat(source[at + np.uint64(1)], WIDTH) * load(matrix, row + width, WIDTH)
+            c += splat(source[at + np.uint64(2)], WIDTH) * load(matrix, row + 2 * width, WIDTH)
+            d += splat(source[at + np.uint64(3)], WIDTH) * load(matrix, row + 3 * width, WIDTH)
+        store(scratch, out + k, (a + b) + (c + d))
+
+
+@body
+def add_entries(
+    fixed: Array, columns: Array, extras: Array, start: int, stop: int, width: int,
+    source: Array, v: int, scratch: Array, out: int, target: np.float32,
 ) -> np.float32:  # fmt: skip
-    """Set the scratch's third row to `A v - target * b`, where v is its second.
+    """Add `Σ ((c - 1) y·v - target c t) y` to a row of `scratch`.
 
     Returns `target * Σ c t (1 - y·v)`.
     """
-    v, out, missed = width, 2 * width, np.float32(0)
-    for k in range(0, width, WIDTH):
-        store(scratch, out + k, splat(0, WIDTH))
-    for j in range(0, width, 4):
-        at = np.uint64(v + j)
-        one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
-        by = scratch[at], scratch[at + one], scratch[at + two], scratch[at + three]
-        row = j * width
-        add_four(
-            scratch, out, gram, (row, row + width, row + 2 * width, row + 3 * width), by, width
-        )
+    missed = np.float32(0)
     for i in range(start, stop, 4):
         a, a_extra, a_wanted = entry(columns, extras, i, stop, width, target)
         b, b_extra, b_wanted = entry(columns, extras, i + 1, stop, width, target)
         c, c_extra, c_wanted = entry(columns, extras, i + 2, stop, width, target)
         d, d_extra, d_wanted = entry(columns, extras, i + 3, stop, width, target)
         if target:  # the first visit to these rows
-            for soon in range(i + 8, min(i + 12, len(columns))):
+            for soon in range(i + _AHEAD, min(min(i + 4, stop) + _AHEAD, len(columns))):
                 for k in range(0, width, 16):
                     prefetch(fixed, columns[np.uint64(soon)] * width + k)
         a_dot = b_dot = c_dot = d_dot = splat(0, WIDTH)
         for k in range(0, width, WIDTH):
-            part = load(scratch, v + k, WIDTH)
+            part = load(source, v + k, WIDTH)
             a_dot += part * load(fixed, a + k, WIDTH)
             b_dot += part * load(fixed, b + k, WIDTH)
             c_dot += part * load(fixed, c + k, WIDTH)
@@ -99,61 +115,60 @@ def multiply(
 
 @body
 def solve_row(
-    fixed: Array, gram: Array, columns: Array, extras: Array, start: int, stop: int, width: int,
-    scratch: Array, solved: Array, x: int, steps: int,
+    fixed: Array, gram: Array, inverse: Array, columns: Array, extras: Array, start: int, stop: int,
+    width: int, scratch: Array, solved: Array, x: int, steps: int, tolerance: np.float32,
 ) -> np.float32:  # fmt: skip
-    """Move the row of `solved` at x by `steps` conjugate-gradient steps toward `A x = b`.
+    """Move the row of `solved` at x toward `A x = b`, until the gradient falls by `tolerance`.
 
         A = gram + Σ (c - 1) y yᵀ        b = Σ c t y
 
     The sums are over the row's entries. y is the entry's fixed row, `c - 1` is its `extras`, and
     the target t is 1 if that is positive. Returns the row's loss where it started,
     `xᵀ A x - 2 xᵀ b + Σ c t`.
+
+    The preconditioner is `gram`, which is most of A for most rows, so one step often does. It costs
+    nothing, as `gram` times the direction then follows from the gradients.
     """
-    residual, direction, product = 0, width, 2 * width
-    for k in range(0, width, WIDTH):
-        store(scratch, residual + k, splat(0, WIDTH))
-        store(scratch, direction + k, load(solved, x + k, WIDTH))
-    size = small = loss = np.float32(0)
-    for step in range(steps + 1):  # step 0 finds the residual
-        target = np.float32(step == 0)
-        missed = multiply(fixed, gram, columns, extras, start, stop, width, scratch, target)
+    zero, one = np.float32(0), np.float32(1)
+    gradient, direction, gram_direction, product = 0, width, 2 * width, 3 * width
+    multiply(gram, solved, x, scratch, gradient, width)
+    loss = add_entries(
+        fixed, columns, extras, start, stop, width, solved, x, scratch, gradient, one
+    )
+    loss += inner(solved, x, scratch, gradient, width)
+    enough = tolerance * tolerance * inner(scratch, gradient, scratch, gradient, width)
+    size = one
+    for step in range(steps):
+        multiply(inverse, scratch, gradient, scratch, product, width)
+        previous, size = size, inner(scratch, gradient, scratch, product, width)
+        keep = size / previous if step else zero
+        mix(scratch, direction, keep, scratch, product, one, width)
+        mix(scratch, gram_direction, keep, scratch, gradient, one, width)
+        mix(scratch, product, zero, scratch, gram_direction, one, width)
+        add_entries(
+            fixed, columns, extras, start, stop, width, scratch, direction, scratch, product, zero
+        )
         curvature = inner(scratch, direction, scratch, product, width)
-        if not step:
-            loss = curvature + missed
-        elif not curvature > 0:
+        if not min(size, curvature) > _TINY:
             break
-        length = size / curvature if step else np.float32(1)
-        move, squares = splat(length - target, WIDTH), splat(0, WIDTH)
-        for k in range(0, width, WIDTH):
-            moved = load(solved, x + k, WIDTH) + move * load(scratch, direction + k, WIDTH)
-            store(solved, x + k, moved)
-            change = splat(length, WIDTH) * load(scratch, product + k, WIDTH)
-            left = load(scratch, residual + k, WIDTH) - change
-            store(scratch, residual + k, left)
-            squares += left * left
-        previous, size = size, total(squares)
-        small = small if step else max(np.float32(1e-12) * size, np.float32(1e-24))
-        if size <= small:
+        mix(solved, x, one, scratch, direction, -size / curvature, width)
+        mix(scratch, gradient, one, scratch, product, -size / curvature, width)
+        if inner(scratch, gradient, scratch, gradient, width) <= enough:
             break
-        keep = splat(size / previous if step else np.float32(0), WIDTH)
-        for k in range(0, width, WIDTH):
-            kept = keep * load(scratch, direction + k, WIDTH)
-            store(scratch, direction + k, load(scratch, residual + k, WIDTH) + kept)
     return loss
 
 
 @fast_kernel
 def solve_rows(
-    fixed: Array, gram: Array, offsets: Array, columns: Array, extras: Array, width: int,
-    scratch: Array, solved: Array, steps: int,
+    fixed: Array, gram: Array, inverse: Array, offsets: Array, columns: Array, extras: Array,
+    width: int, scratch: Array, solved: Array, steps: int, tolerance: np.float32,
 ) -> np.float64:  # fmt: skip
     loss = np.float64(0)
     for row in range(len(offsets) - 1):
-        start, stop = offsets[row], offsets[row + 1]
         loss += solve_row(
-            fixed, gram, columns, extras, start, stop, width, scratch, solved, row * width, steps
-        )
+            fixed, gram, inverse, columns, extras, offsets[row], offsets[row + 1],
+            width, scratch, solved, row * width, steps, tolerance,
+        )  # fmt: skip
     return loss
 
 

@@ -173,16 +173,14 @@ class Fitting:
         biases = users.biases, items.biases
         p, q = padded(users.vectors), padded(items.vectors)
         del users, items
-        if not self.folding:
-            model.alpha_ = model.alpha or mf_als.default_alpha(by_user, width)
-        alpha = model.alpha_
         stopping, priors = Stopping(model.max_iter or mf_als.PASSES), model.item_priors_
         if self.folding:
             with Team() as team:
-                mf_als.half_step(team, q, by_user, p, alpha, steps=2 * self.rank)
+                mf_als.half_step(team, q, by_user, p, model.alpha_, mf_als.EXACT)
         else:
             by_item = by_user.transposed(width)
-            mf_als.alternate(by_user, by_item, p, q, alpha, stopping)
+            model.alpha_ = model.alpha or mf_als.default_alpha(by_user, by_item)
+            mf_als.alternate(by_user, by_item, p, q, model.alpha_, stopping)
             priors = (by_item.positive_sizes() / len(by_user)).astype(np.float32)
             del by_item
         p, q = (np.ascontiguousarray(side[:, : self.rank]) for side in (p, q))
