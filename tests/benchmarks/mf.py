@@ -197,9 +197,8 @@ def als(data):
 def als_quality(data):
     purchases = Purchases(data)
     theirs = factors(purchases.implicit(purchases.counts))
-    print(
-        f"NDCG@10 with the defaults, new and all: rowview {purchases.ndcg(purchases.ours())}; implicit {purchases.ndcg(theirs)}"
-    )
+    ours = purchases.ndcg(purchases.ours())
+    print(f"Default NDCG@10, new and all: rowview {ours}; implicit {purchases.ndcg(theirs)}")
 
 
 def recommend(data):
@@ -225,23 +224,25 @@ def recommend(data):
     print(f"  the same item in {same.mean():.2%} of places")
 
 
+FIT_FROM_FILE = """
+import polars as pl, rowview as rv
+rows = rv.read({path!r})
+rows = rv.concat([rows.with_columns(item=pl.col("item") + 10_000 * i) for i in range({copies})])
+rv.MatrixFactorization(max_iter=1, implicit={implicit}).fit(rows)
+"""
+
+
 def memory(data):
-    """How the peak grows with the ratings in a Parquet file, for the same users and items."""
+    """How the peak grows from one copy of the ratings to four, each with items of its own."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "ratings.parquet")
+        path = str(Path(folder, "ratings.parquet"))
         generated()[0].write_parquet(path)
-        for options, budget in [("", None), ("implicit=True", None), ("", 2**25)]:
+        for implicit in (False, True):
             small, large = (
-                peak_megabytes(
-                    f"import rowview as rv, polars as pl\nrows = rv.read({str(path)!r})\n"
-                    f"rows = rv.concat([rows.with_columns(item=pl.col('item') + 10_000 * i) for i in range({copies})])\n"
-                    f"with rv.using(memory={budget}): rv.MatrixFactorization(max_iter=1, {options}).fit(rows)"
-                )
-                for copies in (1, 4)
+                peak_megabytes(FIT_FROM_FILE.format(path=path, copies=n, implicit=implicit))
+                for n in (1, 4)
             )
-            print(
-                f"{options or 'ratings'}, budget {budget}: {small:.0f} MB for 9M rows, {large:.0f} MB for 36M: {(large - small) / 27:.1f} bytes a row"
-            )
+            print(f"{implicit=}: {small:.0f} MB, {large:.0f} MB: {(large - small) / 27:.1f} B/row")
 
 
 if __name__ == "__main__":
