@@ -46,8 +46,10 @@ def body(function: F) -> F:
 
 def frozen(array: Array) -> Array:
     """A read-only view. Numba compiles once for read-only arrays and again for writable ones."""
+    if not array.flags.writeable:
+        return array
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
