@@ -4,6 +4,7 @@ rowview starts from a Polars frame of raw categories. The peers get those alread
 own binary files, and run in processes of their own because they load OpenMP.
 """
 
+import importlib.util
 import os
 import re
 import statistics
@@ -159,6 +160,9 @@ def race_prediction(title, rows, rank):
 
 
 def predict(data):
+    if importlib.util.find_spec("xlearn") is None:
+        print("Prediction is not timed: xlearn is not installed. See docs/benchmarks.md.")
+        return
     for source in flights, clicks:
         rows, _ = source(data)
         for rank in 4, 16:

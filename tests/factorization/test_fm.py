@@ -21,6 +21,7 @@ from rowview.errors import (
     SkippedRowsWarning,
     TooLargeError,
 )
+from rowview.schema.keys import KeyIndex
 from rowview.views import schedule
 from tests.support import Spy, assert_sklearn_accepts
 
@@ -367,6 +368,9 @@ def test_a_model_too_large_is_refused_with_the_bytes_needed():
         lambda model: setattr(model, "table_", model.table_[:-1]),
         lambda model: setattr(model, "n_components_", 64),
         lambda model: model.encoding_["readers"][0][1].update(fields=np.int32([99])),
+        lambda model: model.encoding_["readers"][0][1].update(
+            index=KeyIndex.of(pa.array([1, 2, 3]))
+        ),
         lambda model: model.encoding_["readers"][3][1].update(scaling=np.ones((9, 4))),
         lambda model: model.encoding_["readers"][7][1].update(fields=np.int32([7, 7])),
     ],

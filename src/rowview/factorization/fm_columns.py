@@ -1,5 +1,6 @@
 """The three ways in which a factorization machine reads a column, as `size` slots from 0."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,7 +12,7 @@ from rowview.factorization.fm_encoding_kernel import standardize
 from rowview.schema import Batch, Buffers, Dense, Key, Ragged, Type, Vector
 from rowview.schema.keys import KeyIndex, hash_values
 from rowview.schema.matrices import as_sparse, to_numpy
-from rowview.schema.types import is_time
+from rowview.schema.types import is_text, is_time
 
 NOTHING = frozen(np.zeros(0))
 
@@ -44,7 +45,10 @@ class Categories:
         return 0 if self.index is None else len(self.index) + 1
 
     def is_sound(self, type: Type) -> bool:
-        return len(self.fields) == 1 and (self.index is not None or self.hash_bits > 0)
+        if self.index is None:
+            return len(self.fields) == 1 and self.hash_bits > 0
+        item = getattr(type, "item", type)
+        return len(self.fields) == 1 and is_text(self.index.type) == is_text(item)
 
     def kinds(self, type: Type) -> list[str]:
         kind = "categories" if isinstance(type, Vector) else "category"
@@ -68,7 +72,7 @@ class Categories:
         """Each row's offsets, all values with every null marked, and whether rows are lists."""
         type = batch.schema[self.name].type
         values: Buffers = batch[self.name]
-        offsets = np.arange(len(batch) + 1)
+        offsets = _one_each(len(batch))
         while isinstance(values, Ragged):
             offsets, values = values.offsets[offsets], values.items
         if isinstance(values, Dense):
@@ -145,3 +149,9 @@ class SparseVectors:
 
 
 Reader: TypeAlias = Categories | Numbers | SparseVectors
+
+
+@functools.lru_cache(maxsize=4)
+def _one_each(rows: int) -> Array:
+    """The offsets of rows with one item each, which all the columns of a batch share."""
+    return frozen(np.arange(rows + 1))
