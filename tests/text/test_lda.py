@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -59,6 +63,38 @@ def test_planted_topics_and_proportions_are_recovered(seed):
     np.testing.assert_allclose(found.sum(axis=1), 1, rtol=1e-5)
 
 
+def test_documents_of_two_or_three_words_are_enough():
+    for length in (2, 3):
+        X, phi, _ = planted(20_000, topics=4, length=length, prior=0.05)
+        assert matched(rv.LDA(n_components=4).fit(X), phi)[1] < 0.15
+
+
+def test_a_handful_of_documents_is_enough():
+    texts = ["cats chase mice", "mice flee cats", "banks lend money", "money leaves banks"]
+    for seed in range(5):
+        first, second, third, fourth = rv.LDA(n_components=2, random_state=seed).fit_transform(
+            texts
+        )
+        assert first.argmax() == second.argmax() != third.argmax() == fourth.argmax()
+        assert first.max() > 0.7
+
+
+def test_a_corpus_sorted_by_subject_is_learnt_as_well():
+    X, phi, theta = planted(6000)
+    model = rv.LDA(n_components=6).fit(X[np.argsort(theta.argmax(axis=1))])
+    assert matched(model, phi)[1] < 0.04
+
+
+def test_the_document_prior_is_learnt_or_given():
+    prior = np.array([0.6, 0.3, 0.1, 0.1])
+    X, phi, _ = planted(4000, topics=4, prior=prior)
+    model = rv.LDA(n_components=4).fit(X)
+    np.testing.assert_allclose(model.doc_topic_prior_[matched(model, phi)[0]], prior, atol=0.08)
+    for given in (0.5, [1, 2, 3, 4]):
+        model = rv.LDA(n_components=4, doc_topic_prior=given, max_iter=5).fit(X)
+        np.testing.assert_array_equal(model.doc_topic_prior_, np.broadcast_to(given, 4))
+
+
 def test_components_are_expected_counts_plus_the_prior():
     X = planted()[0] * 0.3
     model = rv.LDA(n_components=6, topic_word_prior=0.5, max_iter=3).fit(X)
@@ -97,6 +133,27 @@ def test_a_corpus_of_many_windows_and_blocks_counts_every_word_once(monkeypatch)
     assert matched(model, phi)[1] < 0.04
     counts = model.components_.sum(axis=0) - 6 * model.topic_word_prior_
     np.testing.assert_allclose(counts, X.sum(axis=0), rtol=1e-4, atol=1e-4)
+
+
+def test_partial_fit_learns_from_a_stream():
+    X, phi, _ = planted(6000)
+    model = rv.LDA(n_components=6).partial_fit(X[:200])
+    first = matched(model, phi)[1]
+    for start in range(200, 6000, 100):
+        model.partial_fit(X[start : start + 100])
+    assert matched(model, phi)[1] < 0.7 * first < 0.1
+    assert model.n_tokens_ == pytest.approx(X.sum())
+
+
+def test_warm_start_goes_on_from_the_same_topics(fitted):
+    _, X, phi, _ = fitted
+    model = rv.LDA(n_components=6, warm_start=True).fit(X[:200])
+    order, before = matched(model, phi)
+    again, after = matched(model.set_params(max_iter=2, random_state=5).fit(X), phi)
+    assert after < before
+    assert again.tolist() == order.tolist()
+    with pytest.raises(ParameterError, match="from 6 topics to 7"):
+        model.set_params(n_components=7).fit(X)
 
 
 def test_weights_say_how_often_a_document_counts():
@@ -256,6 +313,15 @@ def test_a_damaged_model_is_refused(texts, tmp_path, damage):
     model.save(tmp_path / "model.rv")
     with pytest.raises(ModelFileError):
         rv.load(tmp_path / "model.rv")
+
+
+def test_the_example_finds_the_genres_of_real_reviews():
+    example = Path(__file__).parents[2] / "examples" / "topics.py"
+    output = subprocess.check_output([sys.executable, example], text=True)
+    topics = [set(line.split()[1:]) for line in output.splitlines()[3::2]]
+    assert len(topics) == 20
+    for pair in ({"horror", "gore"}, {"funny", "comedy"}, {"series", "episode"}):
+        assert any(pair <= words for words in topics)
 
 
 def test_it_keeps_the_promises_of_a_step(texts):

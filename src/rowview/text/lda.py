@@ -45,7 +45,8 @@ class LDA(Step):
         n_components: The count of topics.
         doc_topic_prior: The Dirichlet prior on a document's topics: one number, one for each
             topic, or "auto" to learn one for each.
-        topic_word_prior: The Dirichlet prior on a topic's words.
+        topic_word_prior: The Dirichlet prior on a topic's words. "auto" is from 0.01 to 0.05,
+            by how many words each topic has to learn from.
         max_iter: The most passes over the documents.
         tol: Stop when a pass lowers the perplexity by less than this share. 0 never stops early.
         weight: A column that says how many times each document counts.
@@ -54,7 +55,9 @@ class LDA(Step):
 
     Attributes:
         components_: (topics, words): a word's expected count in a topic, plus `topic_word_prior`.
-        doc_topic_prior_: The prior of each topic.
+        doc_topic_prior_: The prior of each topic. `topic_word_prior_` is the other prior.
+        words_: The name of each of the input's slots, if they have names.
+        n_tokens_: The weighted count of words that were learnt from.
         history_: The log perplexity in each pass, of which there were `n_iter_`.
         ngrams_: The `NGrams` that counts the words of text, or None.
     """
@@ -71,9 +74,9 @@ class LDA(Step):
         output: str = "topics",
         n_components: int = 10,
         doc_topic_prior: float | Sequence[float] | Literal["auto"] = "auto",
-        topic_word_prior: float = 0.05,
+        topic_word_prior: float | Literal["auto"] = "auto",
         max_iter: int = 200,
-        tol: float = 1e-4,
+        tol: float = 2e-4,
         weight: str | None = None,
         warm_start: bool = False,
         random_state: int | None = 0,
@@ -134,7 +137,8 @@ class LDA(Step):
         require_integer(self, "n_components")
         require_integer(self, "max_iter")
         require_integer(self, "random_state", low=0, optional=True)
-        require_number(self, "topic_word_prior", *_PRIORS)
+        if not _is_auto(self.topic_word_prior):
+            require_number(self, "topic_word_prior", *_PRIORS)
         require_number(self, "tol")
         require_choice(self, "warm_start", False, True)
         if not isinstance(self.output, str):
@@ -176,7 +180,7 @@ class LDA(Step):
         options = lda_training.Options(
             int(self.n_components),
             self._given_prior(),
-            float(self.topic_word_prior),
+            None if _is_auto(self.topic_word_prior) else float(self.topic_word_prior),
             int(self.max_iter),
             float(self.tol),
             np.random.SeedSequence(self.random_state).generate_state(1).item(),
@@ -245,7 +249,7 @@ class LDA(Step):
         )
 
     def _given_prior(self) -> Array | None:
-        if isinstance(self.doc_topic_prior, str) and self.doc_topic_prior == "auto":
+        if _is_auto(self.doc_topic_prior):
             return None
         prior, (low, high) = np.asarray(self.doc_topic_prior), _PRIORS
         fits = prior.dtype.kind in "iuf" and prior.shape in ((), (self.n_components,))
@@ -284,6 +288,10 @@ class LDA(Step):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.positive_only = True
         return tags
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 def _preference(type: Type) -> int:

@@ -79,9 +79,13 @@ class Corpus:
             plan, columns, lambda batch: self._usable(batch, names, weight), title="Reading"
         )
         unshuffled, chunks, sizes = Store(), [], []
+        self.tokens = 0.0
         for chunk in rebatch(batches, _CHUNK_DOCUMENTS):
+            counts, weights = chunk.get("counts", Sparse), chunk.get("weight", Dense).values
             chunks.append(unshuffled.put(chunk))
-            sizes.append(len(chunk.get("counts", Sparse).indices))
+            sizes.append(len(counts.indices))
+            lengths = np.add.reduceat(counts.values, counts.offsets[:-1])
+            self.tokens += (weights * lengths).sum(dtype=float)
         self._store = Store()
         self._kept = [*map(self._store.put, self._shuffled(unshuffled, chunks, sizes, seed))]
 

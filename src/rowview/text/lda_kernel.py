@@ -12,7 +12,6 @@ from rowview.compute.kernels import Array, body, fast_kernel, kernel
 from rowview.compute.lanes import WIDTH, load, maximum, prefetch, splat, store, total
 
 ONE = np.float32(1)
-LEAST_PRIOR = np.float32(1e-6)
 GROUP = 8
 """The most entries that are updated from one `theta`, so that their divisions overlap."""
 
@@ -30,16 +29,19 @@ def infer_document(
     inverse: Array,
     prior: Array,
     sweeps: int,
-    tolerance: float,
+    tolerance: np.float32,
+    echo: np.float32,
     theta: Array,
     scales: Array,
     scratch: Array,
 ) -> None:
     """Share each entry i among the topics, by what the document's other words are about:
 
-        gamma[i] = scales[i] * phi[words[i]] * (theta - min(c[i], 1) * gamma[i]), summing to 1
+        others[i] = max(theta - echo * min(c[i], 1) * gamma[i], prior)
+        gamma[i] = scales[i] * phi[words[i]] * others[i], which sums to 1
         theta = prior + sum(c[i] * gamma[i])
 
+    With an `echo` of 1 this is CVB0. More also discounts the word's pull on the other words.
     It starts from gamma[i] ~ phi[words[i]] * prior, and stops once a sweep moves less than
     `tolerance` of theta's sum. `scratch` holds the rows of phi, gamma, and a group's new gamma.
     """
@@ -67,7 +69,6 @@ def infer_document(
             store(theta, j, load(theta, j, WIDTH) + count * share)
 
     group = min(GROUP, entries // 4 + 1)
-    floor = splat(LEAST_PRIOR, WIDTH)  # rounding must not take a difference below zero
     for _ in range(sweeps):
         for j in range(0, width, WIDTH):
             store(scratch, before + j, load(theta, j, WIDTH))
@@ -75,10 +76,10 @@ def infer_document(
             last = min(first + group, entries)
             for i in range(first, last):
                 at, new = i * width, fresh + (i - first) * width
-                own, mass = splat(min(counts[i], ONE), WIDTH), splat(0, WIDTH)
+                own, mass = splat(echo * min(counts[i], ONE), WIDTH), splat(0, WIDTH)
                 for j in range(0, width, WIDTH):
                     others = load(theta, j, WIDTH) - own * load(scratch, gamma + at + j, WIDTH)
-                    share = maximum(others, floor) * load(scratch, at + j, WIDTH)
+                    share = maximum(others, load(prior, j, WIDTH)) * load(scratch, at + j, WIDTH)
                     store(scratch, new + j, share)
                     mass += share
                 scales[i] = ONE / total(mass)
@@ -112,7 +113,8 @@ def infer_documents(
     inverse: Array,
     prior: Array,
     sweeps: int,
-    tolerance: float,
+    tolerance: np.float32,
+    echoes: Array,
     thetas: Array,
     scales: Array,
 ) -> None:
@@ -132,6 +134,7 @@ def infer_documents(
             prior,
             sweeps,
             tolerance,
+            echoes[d],
             thetas[d * width : (d + 1) * width],
             scales[start:stop],
             scratch,
@@ -165,13 +168,18 @@ def count_word(
     thetas: Array,
     row: Array,
     inverse: Array,
+    prior: Array,
+    echoes: Array,
     expected: Array,
 ) -> None:
     """Set `expected` to the sum of weight * c * gamma over one word's entries.
 
-    Solving `infer_document`'s equation gives gamma = theta * u / (1 + min(c, 1) * u), where
-    u = scale * phi. So no gamma is kept, and each word is summed by one thread, in one order. The
-    sum is scaled to the word's count, as inference stops short of its fixed point.
+    With u = scale * phi, `infer_document`'s equations have the solution
+
+        gamma = u * max(theta / (1 + echo * min(c, 1) * u), prior)
+
+    So no gamma is kept, and each word is summed by one thread, in one order. The sum is scaled to
+    the word's count, as inference stops short of its fixed point.
     """
     width = len(inverse)
     count = np.float32(0)
@@ -183,8 +191,9 @@ def count_word(
         for n in range(len(entries)):
             d, i = documents[n], entries[n]
             u = splat(scales[i], WIDTH) * phi
-            share = load(thetas, d * width + j, WIDTH) * u
-            share /= one + splat(min(counts[i], ONE), WIDTH) * u
+            own = splat(echoes[d] * min(counts[i], ONE), WIDTH)
+            others = load(thetas, d * width + j, WIDTH) / (one + own * u)
+            share = u * maximum(others, load(prior, j, WIDTH))
             found += splat(weights[d] * counts[i], WIDTH) * share
         store(expected, j, found)
         mass += found
@@ -206,6 +215,8 @@ def count_words(
     thetas: Array,
     table: Array,
     inverse: Array,
+    prior: Array,
+    echoes: Array,
     expected: Array,
 ) -> None:
     """`count_word` for some words, each into its row of `expected`."""
@@ -220,6 +231,8 @@ def count_words(
             thetas,
             table[w * width : (w + 1) * width],
             inverse,
+            prior,
+            echoes,
             expected[w * width : (w + 1) * width],
         )
 

@@ -16,6 +16,7 @@ from rowview.compute.threads import Team
 from rowview.schema import Sparse
 from rowview.text import lda_kernel
 
+_ECHO_PER_WORD = 0.2
 _PIECE = 1 << 21  # entries times topics in one call of a kernel: about a millisecond
 
 
@@ -25,6 +26,7 @@ class Effort:
 
     sweeps: int
     tolerance: float
+    echo: float = 1.0
 
 
 THOROUGH = Effort(50, 2e-3)
@@ -85,8 +87,9 @@ class Statistics:
 def proportions(model: Model, documents: Sparse) -> Array:
     """Each document's share of each topic, as (documents, topics)."""
     thetas, scales = _outputs(model, documents)
+    echoes = np.ones(len(documents), np.float32)
     for piece in _pieces(documents.offsets, model.width):
-        _infer(model, documents, THOROUGH, thetas, scales, piece)
+        _infer(model, documents, THOROUGH, echoes, thetas, scales, piece)
     thetas = thetas.reshape(-1, model.width)[:, : model.topics]
     return thetas / thetas.sum(axis=1, keepdims=True)
 
@@ -101,9 +104,11 @@ def statistics(
     documents, weights = block.documents, frozen(block.weights)
     offsets, words, counts = _arrays(documents)
     thetas, scales = _outputs(model, documents)
+    # A word's echo comes back from the document's other words, so few words give little.
+    echoes = np.minimum(effort.echo, 1 + _ECHO_PER_WORD * (np.diff(offsets) - 1), dtype=np.float32)
 
     def infer(piece: tuple[int, int]) -> Array:
-        _infer(model, documents, effort, thetas, scales, piece)
+        _infer(model, documents, effort, echoes, thetas, scales, piece)
         return _document_sums(model, block, thetas, scales, *piece)
 
     jobs: list[Callable[[], Any]] = [partial(infer, p) for p in _pieces(offsets, model.width)]
@@ -111,36 +116,38 @@ def statistics(
     (starts, owners, entries), *sums = team.map(operator.call, jobs)
 
     expected = blank_table(*model.table.shape) if out is None else out
-    table, inverse, _ = _topic_arrays(model)
-    arrays = (counts, weights, scales, thetas, table, inverse, expected.reshape(-1))
+    arrays = (counts, weights, scales, thetas, *_topic_arrays(model))
+    rest = echoes, expected.reshape(-1)
     team.map(
-        lambda piece: lda_kernel.count_words(*piece, starts, owners, entries, *arrays),
+        lambda piece: lda_kernel.count_words(*piece, starts, owners, entries, *arrays, *rest),
         _pieces(starts, model.width),
     )
-    summed = np.sum(sums, axis=0)
-    return Statistics(expected, summed[3 : 3 + model.topics], *summed[:3])
+    return Statistics(expected, *(sum(terms) for terms in zip(*sums, strict=True)))
 
 
 def _document_sums(
     model: Model, block: Block, thetas: Array, scales: Array, first: int, last: int
-) -> Array:
+) -> tuple[Array, float, float, float]:
+    """The fields of `Statistics` after the first, for some documents that have been inferred."""
     offsets, weights = block.documents.offsets[first : last + 1], block.weights[first:last]
-    entries = slice(offsets[0], offsets[-1])
-    counts, starts = block.documents.values[entries], offsets[:-1] - offsets[0]
+    entries, starts = slice(offsets[0], offsets[-1]), offsets[:-1] - offsets[0]
+    counts, prior = block.documents.values[entries], model.prior
     lengths = np.add.reduceat(counts, starts).astype(np.float64)
-    strength = model.prior.sum(dtype=np.float64)
+    strength = prior.sum(dtype=np.float64)
     rest = strength + lengths - np.minimum(lengths / np.diff(offsets), 1)
     surprise = np.add.reduceat(counts * np.log(scales[entries]), starts) + lengths * np.log(rest)
     chances = digamma(strength + lengths) - digamma(strength)
-    prior = model.prior
+
+    # A topic with n expected words is used at all with probability 1 - exp(-n). Its first word is
+    # then drawn from the prior, and its i-th with probability prior / (prior + i - 1).
     n = np.maximum(thetas.reshape(-1, model.width)[first:last] - prior, 1e-20)
     used = -np.expm1(-n)
     draws = used * (1 + prior * np.log((n / used + (prior - 0.5)) / (prior + 0.5)))
-    return np.concatenate(
-        [
-            [(weights * chances).sum(), (weights * lengths).sum(), -(weights * surprise).sum()],
-            np.einsum("d,dk->k", weights, draws),
-        ]
+    return (
+        np.einsum("d,dk->k", weights, draws)[: model.topics],
+        (weights * chances).sum(),
+        (weights * lengths).sum(),
+        -(weights * surprise).sum(),
     )
 
 
@@ -172,12 +179,14 @@ def _infer(
     model: Model,
     documents: Sparse,
     effort: Effort,
+    echoes: Array,
     thetas: Array,
     scales: Array,
     piece: tuple[int, int],
 ) -> None:
     arrays = (*_arrays(documents), *_topic_arrays(model))
-    lda_kernel.infer_documents(*piece, *arrays, effort.sweeps, effort.tolerance, thetas, scales)
+    how = effort.sweeps, np.float32(effort.tolerance), echoes
+    lda_kernel.infer_documents(*piece, *arrays, *how, thetas, scales)
 
 
 def _arrays(documents: Sparse) -> tuple[Array, Array, Array]:

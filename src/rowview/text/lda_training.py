@@ -14,13 +14,19 @@ from rowview.compute.threads import Team
 from rowview.steps.stopping import Stopping
 from rowview.text import lda_kernel
 from rowview.text.lda_corpus import BLOCKS, Corpus
-from rowview.text.lda_model import Effort, Model, Statistics, blank_table, padded, statistics
+from rowview.text.lda_model import Block, Effort, Model, Statistics, blank_table, padded, statistics
+from rowview.text.topic_merging import merge_closest
 
 Validate = Callable[[Model], float] | None
 
-_EFFORT = Effort(3, 0.0)
+_SWEEPS = 3
+# Plain CVB0 is too sure of a short document's topics, and so learns topics that are too narrow.
+# An echo cures that, but would keep the first topics from parting. It is raised over these steps.
+_ECHO, _ECHO_STEPS = 2.5, (16, 40)
+_NOISE = 1.5
+_SPARES_STAY = 48  # steps
 _TURNOVER = 3.2  # how many times over a pass replaces the counts that the topics are made of
-_PRIOR_WAITS = 12  # steps: until the topics differ, every document seems an even mixture
+_PRIOR_WAITS = 24  # steps: until the topics differ, every document seems an even mixture
 _FIRST_PRIOR = 5.0  # summed over the topics
 _LEARNT_PRIORS = (1e-4, 1e2)
 _LEVEL_PASSES = 3
@@ -30,11 +36,11 @@ _NO_TOTALS = np.empty(0, np.float32)
 
 @dataclass(frozen=True)
 class Options:
-    """`LDA`'s parameters. `prior` is None if it is to be learnt."""
+    """`LDA`'s parameters. A prior is None for "auto"."""
 
     topics: int
     prior: Array | None
-    word_prior: float
+    word_prior: float | None
     max_iter: int
     tol: float
     seed: int
@@ -53,7 +59,7 @@ class Topics:
 
 def require_room(words: int, topics: int) -> None:
     require_memory(
-        4 * 4 * words * padded(topics),
+        4 * 4 * words * padded(topics + _spares(topics)),
         f"LDA with {topics:,} topics of {words:,} words",
         "Lower n_components, or prune the vocabulary.",
     )
@@ -66,39 +72,64 @@ def train(earlier: Topics | None, corpus: Corpus, options: Options, validate: Va
     would, and shakes them out of poor optima. The result is the exact counts of the last pass.
     """
     stopping, losses = Stopping(options.max_iter), list[float]()
+    is_even = options.prior is None or np.ptp(options.prior) == 0
+    merge_at = min(_SPARES_STAY, options.max_iter // 2 * len(corpus))
+    spares = _spares(options.topics) if earlier is None and is_even and merge_at else 0
     with Team() as team, Progress("Finding topics", unit="steps") as progress:
-        learner = _Learner(earlier, corpus.words, options, team)
+        learner = _Learner(earlier or _noise(corpus, options, spares), options, team)
         totals = None
         while totals is None:
-            if len(losses) + 1 == options.max_iter or _is_level(losses, options.tol):
+            has_spares = learner.model.topics > options.topics
+            if stopping.passes + 1 == options.max_iter or (
+                not has_spares and _is_level(losses, options.tol)
+            ):
                 totals = blank_table(*learner.model.table.shape)
-            loss = tokens = 0.0
+            loss = 0.0
             for block in corpus:
-                found = statistics(learner.model, block, _EFFORT, team, learner.expected)
+                found = learner.study(block)
                 learner.blend(found, *_pace(learner.steps, len(corpus)), totals)
-                loss, tokens = loss - found.log_likelihood, tokens + found.tokens
+                loss -= found.log_likelihood / corpus.tokens
+                if spares and learner.steps == merge_at:
+                    learner.merge_spares()
+                    losses.clear()
                 progress.advance()
             if totals is not None:
                 learner.settle(totals)
             held_out = validate and validate(learner.model)
-            stopping.record(loss / tokens, held_out)
-            losses.append(loss / tokens if held_out is None else held_out)
-    return learner.result(tokens, stopping.history)
+            stopping.record(loss, held_out)
+            losses.append(loss if held_out is None else held_out)
+    return learner.result(corpus.tokens, stopping.history)
 
 
 def go_on(earlier: Topics, corpus: Corpus, options: Options, validate: Validate) -> Topics:
     """One pass over more of a stream. A word at share s of it so far has weight s ** _TURNOVER."""
     loss, seen = 0.0, earlier.tokens
     with Team() as team, Progress("Finding topics", len(corpus), "steps") as progress:
-        learner = _Learner(earlier, corpus.words, options, team)
+        learner = _Learner(earlier, options, team)
         for block in corpus:
-            found = statistics(learner.model, block, _EFFORT, team, learner.expected)
+            found = learner.study(block)
             learner.blend(found, (seen / (seen + found.tokens)) ** _TURNOVER, 1, None)
             loss, seen = loss - found.log_likelihood, seen + found.tokens
             progress.advance()
     stopping = Stopping(1)
-    stopping.record(loss / (seen - earlier.tokens), validate and validate(learner.model))
+    stopping.record(loss / corpus.tokens, validate and validate(learner.model))
     return learner.result(seen, stopping.history)
+
+
+def _spares(topics: int) -> int:
+    """A fit starts with extra topics, or two subjects would often be left sharing one."""
+    return topics // 4 + 2 * (topics > 1)
+
+
+def _noise(corpus: Corpus, options: Options, spares: int) -> Topics:
+    """Topics that barely differ, so that the strongest themes are the first to part them."""
+    topics = options.topics + spares
+    noise = np.random.default_rng(options.seed).random((corpus.words, topics), np.float32)
+    noise += _NOISE
+    # Any more than a small share of a topic's words, and the prior would flatten the small topics.
+    word_prior = np.clip(0.07 * corpus.tokens / corpus.words / options.topics, 0.01, 0.05)
+    prior = np.array(_FIRST_PRIOR / topics)
+    return Topics(noise.T, prior, options.word_prior or float(word_prior), 0, pl.DataFrame())
 
 
 def _pace(steps: float, blocks: int) -> tuple[float, float]:
@@ -113,7 +144,7 @@ def _pace(steps: float, blocks: int) -> tuple[float, float]:
 
 
 def _is_level(losses: list[float], tol: float) -> bool:
-    if not tol or len(losses) <= 2 * _LEVEL_PASSES:
+    if not tol or len(losses) <= _LEVEL_PASSES:
         return False
     return abs(losses[-1 - _LEVEL_PASSES] - losses[-1]) < _LEVEL_PASSES * tol
 
@@ -121,18 +152,18 @@ def _is_level(losses: list[float], tol: float) -> bool:
 class _Learner:
     """A model that changes in place. Its table is the word prior plus a fading sum of counts."""
 
-    def __init__(self, earlier: Topics | None, words: int, options: Options, team: Team) -> None:
+    def __init__(self, start: Topics, options: Options, team: Team) -> None:
         self._options, self._team = options, team
-        if earlier is None:
-            noise = np.random.default_rng(options.seed).random((words, options.topics), np.float32)
-            components, prior = noise.T + 0.5, np.array(_FIRST_PRIOR / options.topics)
-        else:
-            components, prior = earlier.components, earlier.prior
-            if earlier.word_prior != options.word_prior:
-                components = np.maximum(components - earlier.word_prior, 0) + options.word_prior
-        self.model = Model.of(components, prior if options.prior is None else options.prior)
-        self.expected = blank_table(*self.model.table.shape)
-        self.steps = 0 if earlier is None else math.inf
+        self._word_prior = options.word_prior or start.word_prior
+        components = start.components
+        if self._word_prior != start.word_prior:
+            components = np.maximum(components - start.word_prior, 0) + self._word_prior
+        self._adopt(components, start.prior)
+        self.steps = math.inf if start.tokens else 0
+
+    def study(self, block: Block) -> Statistics:
+        echo = float(np.interp(self.steps, _ECHO_STEPS, (1, _ECHO)))
+        return statistics(self.model, block, Effort(_SWEEPS, 0, echo), self._team, self._expected)
 
     def blend(self, found: Statistics, keep: float, gain: float, totals: Array | None) -> None:
         self._mix(found.expected, keep, gain, totals)
@@ -142,15 +173,31 @@ class _Learner:
             better = np.clip(found.draws / found.chances, *_LEARNT_PRIORS)
             prior += min(1, 2.5 * (1 - keep)) * (better - prior)
 
+    def merge_spares(self) -> None:
+        model = self.model
+        counts = np.maximum(model.table[:, : model.topics] - np.float32(self._word_prior), 0)
+        prior = model.prior[: model.topics].copy()
+        del self.model, self._expected, model
+        kept = merge_closest(counts, prior, self._options.topics)
+        counts += self._word_prior
+        self._adopt(counts.T[kept], prior[kept])
+
     def settle(self, totals: Array) -> None:
         self._mix(totals, 0, 1, None)
 
     def result(self, tokens: float, history: pl.DataFrame) -> Topics:
         topics = self.model.topics
-        del self.expected
+        del self._expected
         components = self.model.table[:, :topics].T
         prior = self.model.prior[:topics].copy()
-        return Topics(components, prior, self._options.word_prior, float(tokens), history)
+        return Topics(components, prior, self._word_prior, float(tokens), history)
+
+    def _adopt(self, components: Array, prior: Array) -> None:
+        given = self._options.prior
+        if given is not None:
+            prior = np.resize(given, len(components))
+        self.model = Model.of(components, prior)
+        self._expected = blank_table(*self.model.table.shape)
 
     def _mix(self, counts: Array, keep: float, gain: float, totals: Array | None) -> None:
         model = self.model
@@ -160,7 +207,7 @@ class _Learner:
             counts.ravel(),
             _NO_TOTALS if totals is None else totals.ravel(),
         )
-        mix = float(keep), float(gain), (1.0 - keep) * self._options.word_prior
+        mix = float(keep), float(gain), (1.0 - keep) * self._word_prior
         sums = self._team.map(
             lambda w: lda_kernel.blend_words(w, min(w + run, words), model.width, *tables, *mix),
             range(0, words, run),
