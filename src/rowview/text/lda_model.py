@@ -107,7 +107,7 @@ def statistics(
     # A word's echo comes back from the document's other words, so few words give little.
     echoes = np.minimum(effort.echo, 1 + _ECHO_PER_WORD * (np.diff(offsets) - 1), dtype=np.float32)
 
-    def infer(piece: tuple[int, int]) -> Array:
+    def infer(piece: tuple[int, int]) -> tuple[Array, float, float, float]:
         _infer(model, documents, effort, echoes, thetas, scales, piece)
         return _document_sums(model, block, thetas, scales, *piece)
 
@@ -122,7 +122,8 @@ def statistics(
         lambda piece: lda_kernel.count_words(*piece, starts, owners, entries, *arrays, *rest),
         _pieces(starts, model.width),
     )
-    return Statistics(expected, *(sum(terms) for terms in zip(*sums, strict=True)))
+    totals: list[Any] = [sum(terms) for terms in zip(*sums, strict=True)]
+    return Statistics(expected, *totals)
 
 
 def _document_sums(
@@ -184,9 +185,9 @@ def _infer(
     scales: Array,
     piece: tuple[int, int],
 ) -> None:
-    arrays = (*_arrays(documents), *_topic_arrays(model))
-    how = effort.sweeps, np.float32(effort.tolerance), echoes
-    lda_kernel.infer_documents(*piece, *arrays, *how, thetas, scales)
+    arguments: list[Any] = [*piece, *_arrays(documents), *_topic_arrays(model)]
+    arguments += [effort.sweeps, np.float32(effort.tolerance), echoes, thetas, scales]
+    lda_kernel.infer_documents(*arguments)
 
 
 def _arrays(documents: Sparse) -> tuple[Array, Array, Array]:
