@@ -249,3 +249,10 @@ def test_a_report_is_a_table():
     texts = Page(report).texts
     assert texts[texts.index("mae") + 1] == "0.5000"
     assert texts[texts.index("r2") + 1] == "undefined"
+
+
+def test_a_report_shows_its_baselines_beside_it():
+    pair, train = {"user": [1], "item": [7]}, {"user": [2], "item": [8]}
+    texts = Page(rv.metrics.ranking(pair, pair, k=1, train=train)).texts
+    assert texts[texts.index("model") :][:3] == ["model", "popularity", "buy_again"]
+    assert texts[texts.index("recall") :][:4] == ["recall", "1.0000", "0.0000", "0.0000"]

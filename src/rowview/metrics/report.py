@@ -1,12 +1,15 @@
 """What every metric's result has in common."""
 
 from dataclasses import dataclass, fields
+from typing import TypeVar
 
 import polars as pl
 
 from rowview.errors import DataError
 from rowview.views import display_html as html
 from rowview.views.display_cells import printable
+
+T = TypeVar("T")
 
 _TABLE_ROWS = 30
 
@@ -28,22 +31,26 @@ class Report:
         names = [field.name for field in fields(self) if field.repr]
         return {name: getattr(self, name) for name in names[2:] + names[:2]}
 
-    def tables(self) -> dict[str, pl.DataFrame]:
-        """The figures that come as frames, such as those of each class, by name."""
-        public = (field.name for field in fields(self) if not field.name.startswith("_"))
-        values = {name: getattr(self, name) for name in public}
-        return {name: value for name, value in values.items() if isinstance(value, pl.DataFrame)}
-
     def __repr__(self) -> str:
         cells = {name: format_figure(value) for name, value in self.figures().items()}
         left, right = max(map(len, cells)), max(map(len, cells.values()))
         return "\n".join(f"{name:<{left}}  {text:>{right}}" for name, text in cells.items())
 
     def _repr_html_(self) -> str:
-        rows = [(name, format_figure(value)) for name, value in self.figures().items()]
-        figures = html.table([type(self).__name__, "value"], rows, [False, True])
-        tables = (html.folded(name, _as_html(frame)) for name, frame in self.tables().items())
-        return html.block(figures, *tables)
+        """The figures, with any baselines' beside them; then the frames, such as `per_class`."""
+        baselines = self._fields_of(Report)
+        columns = [report.figures() for report in (self, *baselines.values())]
+        rows = [[name, *(format_figure(each[name]) for each in columns)] for name in columns[0]]
+        names = [type(self).__name__, "model" if baselines else "value", *baselines]
+        frames = self._fields_of(pl.DataFrame)
+        return html.block(
+            html.table(names, rows, [False] + [True] * len(columns)),
+            *(html.folded(name, _as_html(frame)) for name, frame in frames.items()),
+        )
+
+    def _fields_of(self, kind: type[T]) -> dict[str, T]:
+        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name[0] != "_"}
+        return {name: value for name, value in values.items() if isinstance(value, kind)}
 
 
 def _as_html(frame: pl.DataFrame) -> str:
