@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import torch
 
 import rowview as rv
 from rowview.errors import SchemaError
@@ -73,6 +74,24 @@ def test_windows_are_never_stored(monkeypatch):
     model = Forecaster(random_state=0, max_iter=1).fit(windows().fit_transform(rv.view(shops())))
     assert model.history_["validation_loss"].null_count() == 0
     assert "historical_target" not in stored
+
+
+def test_replay_returns_to_the_hard_windows_and_never_to_held_out_ones(monkeypatch):
+    rows = shops().with_columns(y=pl.col("y") + 40 * pl.col("t").is_in([100, 235]))
+    examples, drawn = Forecaster.examples, []
+
+    def spy(step, batch, label=None):
+        if torch.is_grad_enabled() and len(batch) <= 16:
+            drawn.append(batch["future_time"].values[:, 0])
+        return examples(step, batch, label)
+
+    monkeypatch.setattr(Forecaster, "examples", spy)
+    cut = windows().fit_transform(rv.view(rows))
+    Forecaster(random_state=0, max_iter=3, replay=0.5, batch_size=16).fit(cut)
+    counts = np.bincount(np.concatenate(drawn), minlength=240)
+    assert counts[100] > 2 * np.median(counts[6:200])
+    # The held-out windows come only in the last pass, where only the hard ones come again.
+    assert np.median(counts[218:232]) == 2 < counts[6:200].min()
 
 
 def test_masked_targets_do_not_count():

@@ -1,5 +1,6 @@
 """From views to minibatches."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from rowview.views.formulas import Computed, Formula
 from rowview.views.relational import Filtered, unused_name
 from rowview.views.running import rebatch, stream
 from rowview.views.view import View
+
+# Rows are sorted by length within this many minibatches.
+_POOL = 64
 
 Choice: TypeAlias = Callable[[Batch], Array]
 """Says of each row of a batch whether it is wanted."""
@@ -39,16 +43,16 @@ class Rows:
 
 @dataclass(frozen=True)
 class Feed:
-    """Cuts rows into minibatches of about `batch_size` steps, `pool_rows` of them at a time."""
+    """Cuts rows into minibatches of about `batch_size` steps, which is about `batch_rows` rows."""
 
     encode: Callable[[Batch], Examples]
     batch_size: int
-    pool_rows: int
+    batch_rows: float
 
     def minibatches(
         self, rows: Rows, random: np.random.Generator | None = None
     ) -> Iterator[Examples]:
-        for pool in rebatch(rows.batches(random), self.pool_rows):
+        for pool in rebatch(rows.batches(random), math.ceil(_POOL * self.batch_rows)):
             yield from self.encode(pool).minibatches(self.batch_size, random)
 
 

@@ -14,14 +14,14 @@ from rowview.compute.settings import require_memory, settings
 from rowview.errors import DataError, ParameterError
 from rowview.neural.codings import items_of
 from rowview.neural.examples import Examples, known_rows
-from rowview.neural.feeding import Feed, Rows, kept
+from rowview.neural.feeding import Feed, Rows
 from rowview.neural.network import Network, initial_weights
 from rowview.neural.runtime import chosen_device, torch_threads
 from rowview.neural.trainer import Trainer, mean_loss
 from rowview.schema import Batch
 from rowview.steps.stopping import Stopping, diverged
 from rowview.steps.training import Training, report_skipped, row_weights
-from rowview.views.running import fold
+from rowview.views.running import fold, map_batches
 from rowview.views.view import View
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 # The loss of a smaller hold-out is too noisy to stop on.
 _FEWEST_HELD_OUT = 20
-# Rows are sorted by length within this many minibatches.
-_POOL = 64
 
 
 def fit(step: "NeuralStep", data: Training) -> None:
@@ -38,7 +36,7 @@ def fit(step: "NeuralStep", data: Training) -> None:
     label = step.label_in(data.view.schema)
     columns = [*data.inputs.names, *step.label_columns(label), *filter(None, [data.weight])]
     columns = list(dict.fromkeys(columns))
-    rows, skipped = step.usable(data.view.select(columns), label, data.weight)
+    rows, skipped = _usable(step, data.view.select(columns), label, data.weight)
     step.n_skipped_ = report_skipped(step, skipped, count := rows.count(), "no label")
 
     step.learn_label(replace(data, view=rows, label=label))
@@ -51,7 +49,7 @@ def fit(step: "NeuralStep", data: Training) -> None:
     everything = training = Rows(rows)
     validation = None
     if data.validation is not None:
-        given, _ = step.usable(data.validation.select(columns), label, data.weight)
+        given, _ = _usable(step, data.validation.select(columns), label, data.weight)
         validation = Rows(given, lambda batch: known_rows(step.target(batch, label)))
         if not any(map(len, validation.batches())):
             raise DataError("No validation row has a label that training saw.")
@@ -83,14 +81,12 @@ def fit(step: "NeuralStep", data: Training) -> None:
     step.history_, step.n_iter_ = stopping.history, stopping.best_pass
 
 
-def with_weight(rows: View, weight: str | None) -> View:
-    """Without the rows whose weight is zero."""
-    if weight is None:
-        return rows
-    weighed = kept(rows, lambda batch: row_weights(batch, weight) > 0).cache()
-    if not weighed.count() and rows.count():
-        raise DataError(f"Every weight in {weight!r} is zero.")
-    return weighed
+def _usable(step: "NeuralStep", rows: View, label: str, weight: str | None) -> tuple[View, int]:
+    if weight is not None:
+        totals = map_batches(rows.plan, [weight], lambda batch: row_weights(batch, weight).sum())
+        if (found := list(totals)) and not any(found):
+            raise DataError(f"Every weight in {weight!r} is zero.")
+    return step.usable(rows, label, weight)
 
 
 def _starting_network(step: "NeuralStep", resume: bool, random: np.random.Generator) -> Network:
@@ -134,7 +130,7 @@ def _prepare(
     length = steps / count
     # Small data needs small minibatches, to get enough updates out of a pass.
     batch_size = step.batch_size or int(np.clip(count / 64, 16, max(256 / length, 32)) * length)
-    return Feed(encode, batch_size, math.ceil(_POOL * batch_size / length)), Trainer(
+    return Feed(encode, batch_size, batch_size / length), Trainer(
         network,
         learning_rate=step.learning_rate,
         decay=step.alpha,

@@ -1,8 +1,9 @@
 """A network from the history of a window to its horizon."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ import pyarrow as pa
 
 from rowview.compute.kernels import Array
 from rowview.errors import ColumnNotFoundError, SchemaError
-from rowview.neural import codings, fitting
+from rowview.neural import codings
 from rowview.neural.codings import Numbers
 from rowview.neural.examples import Examples
-from rowview.neural.feeding import Rows
+from rowview.neural.feeding import Feed, Rows
+from rowview.neural.trainer import Trainer
+from rowview.steps.parameters import require_number
+from rowview.temporal.feeding import Replay
 from rowview.neural.rows import Regressor
 from rowview.schema import (
     VARIABLE,
@@ -52,11 +56,16 @@ class Forecaster(Regressor):
     target as its distance from the mean of the window's history, so it follows a series that
     drifts. It is dense, over all steps at once, unless `cell` has it read the history in order.
 
-    The arguments are those of `rowview.neural.options.Options`.
+    Args:
+        replay: The share of each minibatch that is drawn again from the windows with the worst
+            recent losses. See `rowview.temporal.Replay`.
+
+    The other arguments are those of `rowview.neural.options.Options`.
     """
 
     features: None = field(default=None, init=False)
     label: str = field(default="target", init=False)
+    replay: float = 0.0
     cell: str | None = None
     direct: bool = True
     embedding_size: int | dict[str, int] = 4
@@ -79,6 +88,10 @@ class Forecaster(Regressor):
             raise ColumnNotFoundError(f"Forecaster: There is no column {_HISTORY!r}. {self.fix}")
         return super().schema_after(schema, reserved)
 
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        require_number(self, "replay", high=0.99)
+
     def check_inputs(self, inputs: Schema, schema: Schema) -> None:
         if self.categorical or self.look_back or self.look_ahead:
             raise SchemaError("Windows decides the categories and the steps that it sees.")
@@ -95,7 +108,7 @@ class Forecaster(Regressor):
 
     def usable(self, rows: View, label: str, weight: str | None) -> tuple[View, int]:
         # Overlapping windows would fill a cache many times over, and a masked step costs no loss.
-        return fitting.with_weight(rows, weight), 0
+        return rows, 0
 
     def hold_out(self, rows: View, label: str, seed: int) -> tuple[Rows, Rows]:
         """The latest windows. Random ones would overlap the others, and so hide overfitting."""
@@ -111,6 +124,14 @@ class Forecaster(Regressor):
         return Rows(rows, lambda b: times(b)[:, -1] < cut), Rows(
             rows, lambda b: times(b)[:, 0] >= cut
         )
+
+    def teacher(
+        self, trainer: Trainer, feed: Feed, random: np.random.Generator
+    ) -> Callable[[Rows], float]:
+        if not self.replay:
+            return super().teacher(trainer, feed, random)
+        sampler = cache(partial(Replay, share=self.replay, seed=int(random.integers(2**32))))
+        return lambda rows: _replayed_pass(trainer, feed, rows, sampler(rows.view))
 
     def network_inputs(self) -> Schema:
         """The history as one column of numbers, its level, and the covariates that there are."""
@@ -180,6 +201,26 @@ class Forecaster(Regressor):
     def apply(self, batch: Batch) -> Mapping[str, Values]:
         changes: Any = super().apply(batch)["prediction"]
         return {"prediction": Dense(changes.values + _history(batch)[2])}
+
+
+def _replayed_pass(trainer: Trainer, feed: Feed, rows: Rows, replay: Replay) -> float:
+    chosen = np.zeros(0, bool)
+
+    def minibatches() -> Iterator[Examples]:
+        nonlocal chosen
+        for drawn in replay.batches(math.ceil(feed.batch_rows), format="arrow"):
+            columns = dict(zip(drawn.schema.names, drawn.columns, strict=True))
+            batch = Batch(rows.view.schema, columns, np.arange(len(drawn), dtype=np.uint64))
+            chosen = np.ones(len(batch), bool) if rows.choice is None else rows.choice(batch)
+            if chosen.any():
+                yield feed.encode(batch.filter(chosen))
+
+    def report(losses: Array) -> None:
+        of_drawn = np.zeros(len(chosen))  # a held-out window is never a hard one
+        of_drawn[chosen] = np.nan_to_num(losses)  # the pass as a whole reports divergence
+        replay.report(of_drawn)
+
+    return trainer.train(minibatches(), report)
 
 
 def _shape(column: Column) -> Any:

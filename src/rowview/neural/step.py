@@ -32,7 +32,7 @@ from rowview.schema.schema import as_names
 from rowview.steps.parameters import require_choice, require_integer
 from rowview.steps.step import Step, derived
 from rowview.steps.stopping import held_out
-from rowview.steps.training import Training
+from rowview.steps.training import Training, row_weights
 from rowview.views.view import View
 
 STEPS_AT_ONCE = 2048
@@ -93,7 +93,9 @@ class NeuralStep(Options, Step):
 
     def usable(self, rows: View, label: str, weight: str | None) -> tuple[View, int]:
         """The rows to learn from, fit for many passes, and how many others have no label."""
-        given = fitting.with_weight(rows.cache(), weight)
+        given = rows.cache()
+        if weight is not None:
+            given = kept(given, lambda batch: row_weights(batch, weight) > 0).cache()
         labelled = kept(given, partial(self.has_label, label=label))
         skipped = given.count() - labelled.count()
         return (labelled.cache() if skipped else given), skipped

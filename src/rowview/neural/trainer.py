@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +11,6 @@ from rowview.compute.kernels import Array
 from rowview.neural.examples import Examples
 from rowview.neural.network import Network
 
-Report: TypeAlias = Callable[[Examples, Array], None]
-"""Hears the loss of each output of a minibatch."""
 
 
 class Trainer:
@@ -49,8 +46,11 @@ class Trainer:
         self._sample_every = max(steps_per_pass // 32, 4)
         self._random = torch.Generator(dense[0].device).manual_seed(seed)
 
-    def train(self, minibatches: Iterable[Examples], report: Report | None = None) -> float:
-        """Make one pass, leave its result in `averaged`, and give its mean loss."""
+    def train(self, minibatches: Iterable[Examples], report: Callable[[Array], None] | None = None) -> float:
+        """Make one pass, leave its result in `averaged`, and give its mean loss.
+
+        `report` hears the loss of each output of a minibatch, before the next is drawn.
+        """
         loss, weight, samples = 0.0, 0.0, 0
         for step, examples in enumerate(minibatches, 1):
             losses, total, count = _weighed(self.network, examples, self._random)
@@ -62,7 +62,7 @@ class Trainer:
             loss += total.item()
             weight += count
             if report is not None:
-                report(examples, losses.detach().cpu().numpy())
+                report(losses.detach().cpu().numpy())
             if step % self._sample_every == 0:
                 samples += 1
                 self._average(samples)
