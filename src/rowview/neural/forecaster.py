@@ -15,10 +15,8 @@ from rowview.neural import codings
 from rowview.neural.codings import Numbers
 from rowview.neural.examples import Examples
 from rowview.neural.feeding import Feed, Rows
-from rowview.neural.trainer import Trainer
-from rowview.steps.parameters import require_number
-from rowview.temporal.feeding import Replay
 from rowview.neural.rows import Regressor
+from rowview.neural.trainer import Trainer
 from rowview.schema import (
     VARIABLE,
     Batch,
@@ -34,7 +32,9 @@ from rowview.schema import (
 from rowview.schema.batch import Values
 from rowview.schema.matrices import to_numpy
 from rowview.schema.types import is_number
+from rowview.steps.parameters import require_number
 from rowview.steps.training import Training
+from rowview.temporal.feeding import Replay
 from rowview.views.formulas import Computed, Formula
 from rowview.views.running import map_batches
 from rowview.views.view import View

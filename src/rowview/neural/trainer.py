@@ -12,7 +12,6 @@ from rowview.neural.examples import Examples
 from rowview.neural.network import Network
 
 
-
 class Trainer:
     """AdamW at a constant rate. The result of a pass is the mean of the weights along it.
 
@@ -46,7 +45,9 @@ class Trainer:
         self._sample_every = max(steps_per_pass // 32, 4)
         self._random = torch.Generator(dense[0].device).manual_seed(seed)
 
-    def train(self, minibatches: Iterable[Examples], report: Callable[[Array], None] | None = None) -> float:
+    def train(
+        self, minibatches: Iterable[Examples], report: Callable[[Array], None] | None = None
+    ) -> float:
         """Make one pass, leave its result in `averaged`, and give its mean loss.
 
         `report` hears the loss of each output of a minibatch, before the next is drawn.
