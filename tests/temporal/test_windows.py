@@ -183,6 +183,15 @@ def test_row_order_changes_nothing():
         assert_same(arrays(step.transform(rv.view(other))), expected)
 
 
+def test_long_runs_of_one_series_are_numbered_like_scattered_rows():
+    frame = shops((700, 3, 900)).with_columns(pl.when(pl.col("day") > 1).then("area"))
+    step = windows().fit(frame)
+    scattered = frame.sample(fraction=1, shuffle=True, seed=0)
+    assert_same(*(arrays(step.transform(rv.view(rows))) for rows in (frame, scattered)))
+    with pytest.raises(DataError, match="'area' varies in the series shop='s002'"):
+        step.fit(frame.with_columns(pl.col("area") + (pl.col("day") == 800)))
+
+
 def test_an_exact_length_series_gives_one_window():
     frame = pl.DataFrame({"t": range(480), "y": range(480)})
     assert plain(history=384, horizon=96).fit_transform(rv.view(frame)).count() == 1

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from rowview.compute.kernels import Array
 
@@ -69,6 +71,11 @@ class Sparse:
 
 
 Buffers: TypeAlias = Dense | Text | Ragged | Sparse
+
+
+def recycled(size: int, dtype: DTypeLike) -> Array:
+    """Like `np.empty`, from Arrow's allocator, which keeps pages that malloc would give back."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 
 def offsets_of(lengths: Array) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowview.compute.kernels import Array
+from rowview.compute.kernels import Array, frozen, kernel
 from rowview.errors import DataError, ParameterError
 from rowview.schema.types import describe, is_integer
 
@@ -148,11 +148,10 @@ def spacings(plain: Clock, ticks: Array, bounds: Array) -> Spacings:
     """Summarize series whose sorted ticks are `ticks[bounds[i] : bounds[i + 1]]`."""
 
     def on(kind: str) -> Counter[int]:
-        apart = np.delete(np.diff(plain._replace(kind=kind).read(ticks)), bounds[1:-1] - 1)
-        usual = apart[len(apart) // 2 :][:1]
-        others, counts = np.unique(apart[apart != usual], return_counts=True)
-        found = Counter(dict(zip(others.tolist(), counts.tolist(), strict=True)))
-        return found + Counter(dict.fromkeys(usual.tolist(), len(apart) - int(counts.sum())))
+        apart, counts = _distances(frozen(plain._replace(kind=kind).read(ticks)), bounds)
+        distinct, which = np.unique(apart, return_inverse=True)
+        totals = np.bincount(which, counts).astype(np.int64)
+        return Counter(dict(zip(distinct.tolist(), totals.tolist(), strict=True)))
 
     found = {"elapsed": on("elapsed")}
     if not is_integer(plain.type):
@@ -206,6 +205,21 @@ def given_clocks(plain: Clock, step: object) -> list[Clock]:
             "Give a timedelta, or text such as '15m', '1h', '1d', '1w', '1mo', '1q' or '1y'."
         )
     return [Clock(plain.type, kind, size) for kind in KINDS[: 1 + plain._is_zoned]]
+
+
+@kernel
+def _distances(readings: Array, bounds: Array) -> tuple[Array, Array]:
+    """The differences between neighbours in each series, as runs: a value, and how many have it."""
+    apart, counts = np.empty(len(readings), np.int64), np.empty(len(readings), np.int64)
+    runs = 0
+    for i in range(len(bounds) - 1):
+        for place in range(bounds[i] + 1, bounds[i + 1]):
+            distance = readings[place] - readings[place - 1]
+            if not runs or distance != apart[runs - 1]:
+                apart[runs], counts[runs] = distance, 0
+                runs += 1
+            counts[runs - 1] += 1
+    return apart[:runs], counts[:runs]
 
 
 def _usual_divisor(distances: Counter[int]) -> int:

@@ -24,6 +24,8 @@ def to_numpy(batch: Batch, name: str) -> Array:
     A missing number is NaN, a missing key is -1, and text and ragged rows are objects. Integers
     with nulls become floats where that is exact, and objects where it is not.
     """
+    if isinstance(column := batch.columns[name], Dense) and column.valid is None:
+        return column.values
     type = batch.schema[name].type
     item = type.item if isinstance(type, Vector) else type
     if is_time(item) and isinstance(times := batch[name], Dense):

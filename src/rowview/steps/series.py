@@ -21,6 +21,8 @@ from rowview.steps import series_kernel
 from rowview.views.plan import Plan
 from rowview.views.running import stream
 
+_PROBE = 256
+
 
 def check_series_columns(schema: Schema, series: Sequence[str], time: str) -> None:
     if not (is_time(schema[time].type) or is_integer(schema[time].type)):
@@ -62,13 +64,18 @@ class SeriesIndex:
 
     def find(self, batch: Batch) -> Array:
         """The int32 number of each row's series, or -1."""
+        return _by_runs(self._find, batch.select(self.ids))
+
+    def _find(self, batch: Batch) -> Array:
         keys = [self._values[name].find(raw_values(batch, name)) for name in self.ids]
         return self._combine(keys, KeyIndex.find, len(batch))
 
     def add(self, batch: Batch) -> Array:
         """Like `find`, but new series get the next numbers. Static columns may be left out."""
-        names = [name for name in self._values if name in batch.columns]
-        keys = {name: self._values[name].add(raw_values(batch, name)) for name in names}
+        return _by_runs(self._add, batch.select(n for n in self._values if n in batch.columns))
+
+    def _add(self, batch: Batch) -> Array:
+        keys = {name: self._values[name].add(raw_values(batch, name)) for name in batch.columns}
         for name in self.ids:
             if keys[name].min(initial=0) < 0:
                 raise DataError(f"Some rows have no {name!r}, and so belong to no series.")
@@ -77,7 +84,7 @@ class SeriesIndex:
         for name, held in self._held.items():
             if len(held) < self._count:
                 self._held[name] = np.pad(held, (0, 2 * self._count), constant_values=-1)
-        for name in names:
+        for name in keys:
             if (row := series_kernel.hold(self._held[name], series, keys[name])) >= 0:
                 both = self._values[name].values.take(
                     [self._held[name][series[row]], keys[name][row]]
@@ -117,6 +124,22 @@ class SeriesIndex:
         for pairs, more in zip(self._pairs, keys[1:], strict=True):
             series = number(pairs, Dense(series.astype(np.int64) << 32 | more))
         return series
+
+
+def _by_runs(number: Callable[[Batch], Array], batch: Batch) -> Array:
+    """`number` of each row. Where rows come series by series, it sees one row of each run."""
+
+    def firsts(rows: Batch) -> Array:
+        changes = np.zeros(len(rows), bool)
+        for column in map(rows.arrow, rows.columns):
+            differs = pc.not_equal(column[1:], column[:-1]).fill_null(True)
+            changes[1:] |= differs.to_numpy(zero_copy_only=False)
+        return np.append(0, np.flatnonzero(changes))
+
+    if len(batch) < 4 * _PROBE or len(firsts(batch.slice(0, _PROBE))) > _PROBE // 4:
+        return number(batch)
+    starts = firsts(batch)
+    return np.repeat(number(batch.take(starts)), np.diff(starts, append=len(batch)))
 
 
 def describe_series(ids: Batch, row: int) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from rowview.compute.kernels import Array, frozen
 from rowview.errors import DataError
 from rowview.schema import Batch, Dense
+from rowview.schema.buffers import recycled
 from rowview.schema.clock import Clock
 from rowview.steps.series import SeriesIndex, numbers_of, ticks_of
 from rowview.temporal import lags_kernel
@@ -34,7 +35,7 @@ class Feature(NamedTuple):
         return self.back + self.length - 1
 
     def compute(self, bounds: Array, steps: Array, values: Array) -> Array:
-        arrays, out = (frozen(bounds), frozen(steps), frozen(values)), np.empty(len(steps))
+        arrays, out = (frozen(bounds), frozen(steps), frozen(values)), recycled(len(steps), float)
         if self.aggregate is None:
             lags_kernel.lag(*arrays, self.back, out)
         else:

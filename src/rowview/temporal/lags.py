@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from rowview.schema.types import is_number
 from rowview.steps.parameters import bad_parameter, require_integer
 from rowview.steps.series import SeriesIndex, Timeline, read_series
 from rowview.steps.training import Training
+from rowview.temporal import lags_kernel
 from rowview.temporal.base import Names, TimeStep, listed
 from rowview.temporal.features import Feature, Memory, Past, nullable
 from rowview.temporal.lags_kernel import AGGREGATES
@@ -106,7 +107,9 @@ class Lags(TimeStep):
         _, steps = timeline.steps(self.clock)
         values = dict(zip(names, map(timeline.arranged, columns), strict=True))
 
-        tail = _tail(timeline.bounds, steps, values, max(f.reach for f in self._features()))
+        measured = reduce(np.logical_or, (~np.isnan(column) for column in values.values()))
+        reach = max(feature.reach for feature in self._features())
+        tail = np.flatnonzero(lags_kernel.ends(timeline.bounds, steps, measured, reach))
         owners = np.searchsorted(timeline.bounds, tail, "right") - 1
         self.series_ = dict(index.table().columns)
         self.tail_ = owners.astype(np.int32), timeline.ticks[tail], _rows(values, tail)
@@ -203,13 +206,6 @@ class Lags(TimeStep):
 def _counts(what: str, counts: int | Iterable[int], least: int) -> list[int]:
     listed = counts if isinstance(counts, Iterable) and not isinstance(counts, str) else [counts]
     return [require_count(what, count, least) for count in listed]
-
-
-def _tail(bounds: Array, steps: Array, values: Mapping[str, Array], reach: int) -> Array:
-    """The places that a row after its series' last measurement can reach."""
-    measured = np.logical_or.reduce([~np.isnan(column) for column in values.values()])
-    last = np.maximum.reduceat(steps * measured, bounds[:-1])
-    return np.flatnonzero(measured & (steps > np.repeat(last - reach, np.diff(bounds))))
 
 
 def _rows(values: Mapping[str, Array], places: Array) -> dict[str, Array]:

@@ -29,6 +29,21 @@ def lag(bounds: Array, steps: Array, values: Array, back: int, out: Array) -> No
 
 
 @kernel
+def ends(bounds: Array, steps: Array, measured: Array, reach: int) -> Array:
+    """Which measured places lie within `reach` steps of what follows their series' last one."""
+    kept = np.zeros(len(steps), np.bool_)
+    for i in range(len(bounds) - 1):
+        last = -1
+        for place in range(bounds[i + 1] - 1, bounds[i] - 1, -1):
+            if measured[place]:
+                last = max(last, steps[place])
+                if steps[place] <= last - reach:
+                    break
+                kept[place] = True
+    return kept
+
+
+@kernel
 def roll(
     bounds: Array, steps: Array, values: Array, back: int, length: int, how: int, fewest: int,
     out: Array,
@@ -41,45 +56,62 @@ def roll(
     size = 1
     while size < min(length, len(steps)):
         size *= 2
-    older, ring = np.empty((size, 3)), size - 1
+    older = np.empty((size, 3))
     for i in range(len(bounds) - 1):
-        left = middle = right = bounds[i]
-        newer = (0.0, 0.0, 0.0)
-        for place in range(bounds[i], bounds[i + 1]):
-            while steps[right] <= steps[place] - back:
-                newer = _merged(how, newer, _single(values[right]))
-                right += 1
-            while steps[left] <= steps[place] - back - length:
-                left += 1
-            if left > middle:
-                total = (0.0, 0.0, 0.0)
-                for j in range(right - 1, left - 1, -1):
-                    total = _merged(how, _single(values[j]), total)
-                    older[j & ring, 0], older[j & ring, 1], older[j & ring, 2] = total
-                middle, newer = right, (0.0, 0.0, 0.0)
-            total = newer
-            if left < middle:
-                j = left & ring
-                total = _merged(how, (older[j, 0], older[j, 1], older[j, 2]), newer)
-            out[place] = _result(how, total, fewest)
+        start, stop = bounds[i], bounds[i + 1]
+        # Each way of merging gets a loop of its own.
+        if how == _STD:
+            _roll(start, stop, steps, values, back, length, _STD, how, fewest, older, out)
+        elif how in (_MIN, _MAX):
+            _roll(start, stop, steps, values, back, length, _MAX, how, fewest, older, out)
+        else:
+            _roll(start, stop, steps, values, back, length, _SUM, how, fewest, older, out)
 
 
 @body
-def _single(value: float) -> Summary:
-    return (0.0, 0.0, 0.0) if np.isnan(value) else (1.0, value, 0.0)
+def _roll(
+    start: int, stop: int, steps: Array, values: Array, back: int, length: int, merge: int,
+    how: int, fewest: int, older: Array, out: Array,
+) -> None:  # fmt: skip
+    """One series of `roll`. A minimum is the maximum of the values with their signs changed."""
+    ring, sign = len(older) - 1, -1.0 if how == _MIN else 1.0
+    newer = none = (0.0, -np.inf if merge == _MAX else 0.0, 0.0)
+    left = middle = right = start
+    for place in range(start, stop):
+        end = steps[np.uint64(place)] - back
+        while steps[np.uint64(right)] <= end:
+            newer = _merged(merge, newer, _single(sign * values[np.uint64(right)], none))
+            right += 1
+        while steps[np.uint64(left)] <= end - length:
+            left += 1
+        if left > middle:
+            total = none
+            for j in range(right - 1, left - 1, -1):
+                total = _merged(merge, _single(sign * values[np.uint64(j)], none), total)
+                at = np.uint64(j & ring)
+                older[at, 0], older[at, 1], older[at, 2] = total
+            middle, newer = right, none
+        total = newer
+        if left < middle:
+            at = np.uint64(left & ring)
+            total = _merged(merge, (older[at, 0], older[at, 1], older[at, 2]), newer)
+        out[np.uint64(place)] = sign * _result(how, total, fewest)
 
 
 @body
-def _merged(how: int, a: Summary, b: Summary) -> Summary:
+def _single(value: float, none: Summary) -> Summary:
+    return none if np.isnan(value) else (1.0, value, 0.0)
+
+
+@body
+def _merged(merge: int, a: Summary, b: Summary) -> Summary:
     count = a[0] + b[0]
-    if how not in (_MIN, _MAX, _STD):
+    if merge == _SUM:
         return count, a[1] + b[1], 0.0
-    if not a[0] or not b[0]:
-        return a if a[0] else b
-    if how != _STD:
-        return count, min(a[1], b[1]) if how == _MIN else max(a[1], b[1]), 0.0
-    apart, share = b[1] - a[1], b[0] / count
-    return count, a[1] + apart * share, a[2] + b[2] + apart * apart * a[0] * share
+    if merge == _MAX:
+        return count, a[1] if a[1] > b[1] else b[1], 0.0
+    apart, share = b[1] - a[1], b[0] / max(count, 1.0)
+    return count, a[1] + apart * share, a[2] + b[2] + apart * (apart * a[0] * share)
 
 
 @body

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from rowview.compute.kernels import CACHE_LINE, Array
 from rowview.schema import Batch, Dense, Schema
 from rowview.schema.batch import Values
+from rowview.schema.buffers import recycled
 from rowview.schema.clock import Clock
 from rowview.temporal.encoding import Catalog
 from rowview.temporal.roles import Shape
@@ -44,6 +44,7 @@ class Request:
         self._schema, self.names, self._shape, self._clock = schema, names, shape, clock
         self._parts: list[list[int]] = []
         self._arrays: list[tuple[str, tuple[int, ...], np.dtype[Any]]] = []
+        self._layouts: dict[int, Any] = {}
         self.row_bytes = 8
         dtypes = dict(zip(NUMBERS + MASKS, _DTYPES, strict=True))
         if clock.kind == "elapsed":  # the readings are then the times themselves
@@ -59,20 +60,13 @@ class Request:
                 self._arrays.append((name, size, np.dtype(dtypes[table])))
 
     def allocate(self, count: int) -> Block:
-        starts, parts = [0], []
-        for part, (_, size, dtype) in zip(self._parts, self._arrays, strict=True):
-            if part[-1]:  # it has columns
-                parts.append([*part, starts[-1] // dtype.itemsize])
-            lines = -(-count * math.prod(size) * dtype.itemsize // CACHE_LINE)
-            starts.append(starts[-1] + lines * CACHE_LINE)
-        # Arrow's allocator keeps freed pages, where malloc would fault them in for each batch.
-        out = np.frombuffer(pa.allocate_buffer(starts[-1]), np.uint8)
-        arrays: dict[str, Array] = {
-            name: np.ndarray((count, *size), dtype, out, start)
-            for (name, size, dtype), start in zip(self._arrays, starts, strict=False)
-        }
+        if count not in self._layouts:
+            self._layouts[count] = self._lay_out(count)
+        parts, arrays, size = self._layouts[count]
+        out = recycled(size, np.uint8)
+        columns: dict[str, Array] = {n: np.ndarray(s, dtype, out, at) for n, s, dtype, at in arrays}
         found, row_ids = np.empty((5, count), np.int64), np.empty(count, np.uint64)
-        return Block(found, row_ids, np.array(parts, np.int64).reshape(-1, 6), out, arrays)
+        return Block(found, row_ids, parts, out, columns)
 
     def batch(self, block: Block, catalog: Catalog) -> Batch:
         """A filled block, with the columns that do not come from the grid."""
@@ -90,3 +84,13 @@ class Request:
             return Dense(clock.as_numpy(clock.runs(first, steps)))
 
         return Batch(self._schema, {name: column(name) for name in self.names}, block.row_ids)
+
+    def _lay_out(self, count: int) -> tuple[Array, list[tuple[Any, ...]], int]:
+        """The kernel's `parts`, each column's name, shape, type and first byte, and the bytes."""
+        parts, arrays, at = [], [], 0
+        for part, (name, size, dtype) in zip(self._parts, self._arrays, strict=True):
+            if part[-1]:  # it has columns
+                parts.append([*part, at // dtype.itemsize])
+            arrays.append((name, (count, *size), dtype, at))
+            at += -(-count * math.prod(size) * dtype.itemsize // CACHE_LINE) * CACHE_LINE
+        return np.array(parts, np.int64).reshape(-1, 6), arrays, at

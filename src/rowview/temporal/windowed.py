@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rowview.compute.kernels import Array
+from rowview.compute.kernels import Array, frozen
 from rowview.compute.once import Once
 from rowview.schema import Batch, Schema
 from rowview.schema.buffers import offsets_of
@@ -50,25 +50,34 @@ class Windowed(RandomAccess):
         return int(self._pool().starts[-1])
 
     def take(self, positions: Array, columns: Sequence[str]) -> Batch:
-        return self._gather(positions, Request(self.schema, columns, self._shape, self._clock))
+        return self._gather(
+            self._checked(positions), Request(self.schema, columns, self._shape, self._clock)
+        )
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
         request, place = Request(self.schema, columns, self._shape, self._clock), partition.place
         positions = np.arange(place.start, place.stop) if isinstance(place, range) else place
+        positions = self._checked(positions)
         # A power of two, as most batch sizes divide one, and then no batch is pieced together.
         limit = 1 << (_BLOCK_BYTES // request.row_bytes + 1).bit_length() - 1
         for run in runs(len(positions), min(max_rows, limit)):
             yield partial(self._gather, positions[run.start : run.stop], request)
 
+    def _checked(self, positions: Array) -> Array:
+        if len(positions) and not 0 <= positions.min() <= positions.max() < self.addressable():
+            raise IndexError(f"There are only {self.addressable():,} windows.")
+        return frozen(np.ascontiguousarray(positions, np.int64))
+
     def _gather(self, positions: Array, request: Request) -> Batch:
         pool = self._pool()
         if not len(positions):
             return Batch.empty(self.schema, request.names)
-        if not 0 <= positions.min() <= positions.max() < pool.starts[-1]:
-            raise IndexError(f"There are only {pool.starts[-1]:,} windows.")
         block = request.allocate(len(positions))
+        if pool.in_memory:
+            pool.panel(0).gather(positions, np.arange(len(positions)), block)
+            return request.batch(block, pool.catalog)
         groups = pool.starts.searchsorted(positions, "right") - 1
-        windows = positions - pool.starts[groups]
+        windows = frozen(positions - pool.starts[groups])
         # In order of first use, so that the groups that the pool lets go are those that are done.
         for group in dict.fromkeys(groups.tolist()):
             pool.panel(group).gather(windows, np.flatnonzero(groups == group), block)
