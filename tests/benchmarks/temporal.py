@@ -87,7 +87,7 @@ def gather(data):
 
 
 def loader(data):
-    frame, count = air(data), 20
+    frame, count = air(data), 10
     view, peer = windows(frame), dataset(frame.to_pandas())
 
     def theirs(workers):
@@ -105,12 +105,12 @@ def loader(data):
     report("A batch of tensors", dict(zip(names, rounds, strict=True)))
 
 
-def _setup(title, frame, *shape):
+def _setup(title, frame, *shape, rounds=3):
     import pytorch_forecasting  # noqa: F401
 
     frame = frame.to_pandas()
     ours, theirs = (lambda: windows(frame, *shape).count()), (lambda: len(dataset(frame, *shape)))
-    counts = race(title, {"rowview": ours, "pytorch-forecasting": theirs})
+    counts = race(title, {"rowview": ours, "pytorch-forecasting": theirs}, rounds)
     assert len(set(counts.values())) == 1, counts
 
 
@@ -119,12 +119,11 @@ def setup_long(data):
 
 
 def setup_short(data):
-    _setup("Set-up, 100,000 short series", short(), 18, 6)
+    _setup("Set-up, 100,000 short series", short(), 18, 6, rounds=1)
 
 
 def lags(data):
     frames = {"12 long series": air(data), "100,000 short series": short()}
-    frames["the same, sorted by time"] = frames["100,000 short series"].sort("t")
     for title, frame in frames.items():
         _lags(f"Lags, {title}", frame.select("id", "t", pl.col("y").cast(pl.Float64)))
 

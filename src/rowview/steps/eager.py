@@ -9,6 +9,7 @@ import sklearn
 from rowview.errors import ParameterError, import_extra
 from rowview.schema import Batch, matrices
 from rowview.views import exports
+from rowview.views.frames import to_polars
 from rowview.views.tables import is_pandas
 from rowview.views.view import View
 
@@ -26,6 +27,14 @@ def convert(fitted: "Estimator", result: View, given: Any, outputs: Batch | None
         as_pandas = container == "pandas" or (
             container == "default" and is_pandas(given, "DataFrame")
         )
+        is_one_step = fitted.leaves() == [fitted]
+        if (
+            outputs is not None
+            and is_one_step
+            and isinstance(given, pl.DataFrame)
+            and not as_pandas
+        ):
+            return given.with_columns(to_polars(outputs.to_arrow()))  # which copies nothing
         return result.to_pandas() if as_pandas else result.to_polars()
 
     names = fitted.feature_columns(fitted.inputs_)

@@ -55,8 +55,9 @@ def lay_out(
     missing = timeline.arranged(missing)
     if shape.gaps == "skip":
         bounds, places = timeline.bounds, None
-        # Each series counts its steps from 0, so a new one breaks the run too.
-        starts = np.flatnonzero(np.append(len(steps) > 0, steps[1:] - steps[:-1] != 1))
+        starts = bounds[:-1]
+        if lengths.sum() != len(steps):  # steps count from 0 in each series, which breaks a run too
+            starts = np.flatnonzero(np.append(True, np.diff(steps) != 1))
         owners = np.searchsorted(bounds, starts, "right") - 1
         first_steps, unusable = steps[starts], np.logical_or.reduce(missing, axis=1)
     else:

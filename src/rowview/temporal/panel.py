@@ -38,7 +38,9 @@ class Panel:
         _arrange(rows, order, layout)
         masks = _fill(rows, layout, catalog.ids.take(series), encoder, shape.gaps)
         self._numbers = tuple(_flat(rows[name], np.uint32) for name in NUMBERS)
-        needed = (np.empty(0, bool) if masks[name].all() else masks[name] for name in MASKS)
+        full = {name for name in MASKS if masks[name].all()}
+        self.all_true = full if shape.min_history == shape.history else set()
+        needed = (np.empty(0, bool) if name in full else masks[name] for name in MASKS)
         self._masks = tuple(_flat(mask, np.uint8) for mask in needed)
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowview.compute.kernels import CACHE_LINE, Array
+from rowview.compute.kernels import CACHE_LINE, Array, frozen
 from rowview.schema import Batch, Dense, Schema
 from rowview.schema.batch import Values
 from rowview.schema.buffers import recycled
@@ -38,12 +38,18 @@ class Block(NamedTuple):
 
 
 class Request:
-    """Some columns of windows. Those that are copied from the grid share one allocation."""
+    """Some columns of windows. Those that are copied from the grid share one allocation.
 
-    def __init__(self, schema: Schema, names: Sequence[str], shape: Shape, clock: Clock) -> None:
+    Masks that are `all_true` are not copied: every batch gets the same read-only array.
+    """
+
+    def __init__(
+        self, schema: Schema, names: Sequence[str], shape: Shape, clock: Clock, all_true: set[str]
+    ) -> None:
         self._schema, self.names, self._shape, self._clock = schema, names, shape, clock
         self._parts: list[list[int]] = []
         self._arrays: list[tuple[str, tuple[int, ...], np.dtype[Any]]] = []
+        self._constant: dict[str, tuple[int, ...]] = {}
         self._layouts: dict[int, Any] = {}
         self.row_bytes = 8
         dtypes = dict(zip(NUMBERS + MASKS, _DTYPES, strict=True))
@@ -53,7 +59,9 @@ class Request:
             size = getattr(schema[name].type, "shape", ())
             table = name.removeprefix("historical_").removeprefix("future_")
             self.row_bytes += math.prod(size) * np.dtype(dtypes.get(table, np.int64)).itemsize
-            if size and table in dtypes:
+            if size and table in all_true:
+                self._constant[name] = size
+            elif size and table in dtypes:
                 whole = getattr(schema[f"historical_{table}"].type, "shape", ())
                 columns, width = math.prod(whole[1:]), math.prod(size[1:])
                 self._parts.append([[*dtypes].index(table), columns, *_period(name, shape), width])
@@ -62,11 +70,11 @@ class Request:
     def allocate(self, count: int) -> Block:
         if count not in self._layouts:
             self._layouts[count] = self._lay_out(count)
-        parts, arrays, size = self._layouts[count]
+        parts, arrays, size, constants = self._layouts[count]
         out = recycled(size, np.uint8)
         columns: dict[str, Array] = {n: np.ndarray(s, dtype, out, at) for n, s, dtype, at in arrays}
         found, row_ids = np.empty((5, count), np.int64), np.empty(count, np.uint64)
-        return Block(found, row_ids, parts, out, columns)
+        return Block(found, row_ids, parts, out, columns | constants)
 
     def batch(self, block: Block, catalog: Catalog) -> Batch:
         """A filled block, with the columns that do not come from the grid."""
@@ -85,12 +93,13 @@ class Request:
 
         return Batch(self._schema, {name: column(name) for name in self.names}, block.row_ids)
 
-    def _lay_out(self, count: int) -> tuple[Array, list[tuple[Any, ...]], int]:
-        """The kernel's `parts`, each column's name, shape, type and first byte, and the bytes."""
+    def _lay_out(self, count: int) -> tuple[Array, list[tuple[Any, ...]], int, dict[str, Array]]:
+        """The kernel's `parts`, the arguments of each view, the bytes in all, and the constants."""
         parts, arrays, at = [], [], 0
         for part, (name, size, dtype) in zip(self._parts, self._arrays, strict=True):
             if part[-1]:  # it has columns
                 parts.append([*part, at // dtype.itemsize])
             arrays.append((name, (count, *size), dtype, at))
             at += -(-count * math.prod(size) * dtype.itemsize // CACHE_LINE) * CACHE_LINE
-        return np.array(parts, np.int64).reshape(-1, 6), arrays, at
+        ones = {n: frozen(np.ones((count, *size), bool)) for n, size in self._constant.items()}
+        return np.array(parts, np.int64).reshape(-1, 6), arrays, at, ones

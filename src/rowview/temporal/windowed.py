@@ -13,14 +13,14 @@ from rowview.schema import Batch, Schema
 from rowview.schema.buffers import offsets_of
 from rowview.steps.series import SeriesIndex, ticks_of
 from rowview.temporal.encoding import Catalog, Encoder
-from rowview.temporal.groups import GROUPS_IN_POOL, Rows, SeriesGroups
+from rowview.temporal.groups import GROUPS_IN_POOL, SeriesGroups
 from rowview.temporal.layout import no_windows
 from rowview.temporal.panel import Panel
-from rowview.temporal.requests import Request
+from rowview.temporal.requests import MASKS, Request
 from rowview.temporal.roles import Shape
 from rowview.views import schedule
 from rowview.views.plan import Partition, Plan, RandomAccess, Task, runs
-from rowview.views.running import map_batches
+from rowview.views.running import stream
 
 _BLOCK_BYTES = 8 << 20
 _NEVER = np.iinfo(np.int64).max
@@ -51,11 +51,15 @@ class Windowed(RandomAccess):
 
     def take(self, positions: Array, columns: Sequence[str]) -> Batch:
         return self._gather(
-            self._checked(positions), Request(self.schema, columns, self._shape, self._clock)
+            self._checked(positions),
+            Request(self.schema, columns, self._shape, self._clock, self._pool().all_true),
         )
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
-        request, place = Request(self.schema, columns, self._shape, self._clock), partition.place
+        request, place = (
+            Request(self.schema, columns, self._shape, self._clock, self._pool().all_true),
+            partition.place,
+        )
         positions = np.arange(place.start, place.stop) if isinstance(place, range) else place
         positions = self._checked(positions)
         # A power of two, as most batch sizes divide one, and then no batch is pieced together.
@@ -112,7 +116,10 @@ class Windowed(RandomAccess):
 
 
 class Pool:
-    """The panels of the groups that were used last. Group i has the windows from `starts[i]`."""
+    """The panels of the groups that were used last. Group i has the windows from `starts[i]`.
+
+    `all_true` names the masks that are true in every window.
+    """
 
     def __init__(
         self, groups: SeriesGroups, catalog: Catalog, encoder: Encoder, shape: Shape
@@ -121,10 +128,12 @@ class Pool:
         self.in_memory = groups.in_memory
         self._panels: dict[int, Panel] = {}
         self._lock = threading.Lock()
+        self.all_true = set(MASKS)
         counts, longest = [], 0
         for group in range(len(groups)):
             panel = self.panel(group)
             counts.append(len(panel))
+            self.all_true &= panel.all_true
             longest = max(longest, panel.longest)
         self.starts = offsets_of(np.array(counts))
         if not self.starts[-1]:
@@ -155,28 +164,21 @@ def _read(
     index = SeriesIndex(source.schema, roles.series, roles.static)
     groups = SeriesGroups(index, pool, [source] if context is None else [source, context])
 
-    def encoded(batch: Batch) -> tuple[Batch, Rows]:
-        return batch, encoder.rows(batch)
-
-    def earlier(batch: Batch) -> tuple[Batch, Rows]:
-        series = known.find(batch)
-        is_past = ticks_of(batch, roles.time, encoder.clock) < since[series]
-        return encoded(batch.filter(is_past & (series >= 0)))
-
     since = np.zeros(0, np.int64)
-    for batch, rows in map_batches(source, source.schema.names, encoded, title="Reading series"):
-        series = index.add(batch)
-        groups.add(rows | {"series": series})
+    for batch in stream(source, source.schema.names, title="Reading series"):
+        rows = encoder.rows(batch) | {"series": index.add(batch)}
+        groups.add(rows)
         if context is not None:
             if len(since) < len(index):
                 since = np.pad(since, (0, len(index)), constant_values=_NEVER)
-            np.minimum.at(since, series, rows["ticks"])
+            np.minimum.at(since, rows["series"], rows["ticks"])
     if not len(index):
         raise no_windows(shape, encoder.clock, 0)
-    if context is not None:
-        known = SeriesIndex.of(index.table().select(roles.series))  # for the pool's threads
-        for batch, rows in map_batches(context, source.schema.names, earlier, title="Reading"):
-            groups.add(rows | {"series": index.add(batch)})
+    for batch in stream(context, source.schema.names, title="Reading context") if context else ():
+        series = index.find(batch)
+        is_past = ticks_of(batch, roles.time, encoder.clock) < since[series]
+        past = batch.filter(is_past & (series >= 0))
+        groups.add(encoder.rows(past) | {"series": index.add(past)})
     order = groups.finish()
     catalog = Catalog.of(index.table().take(order), encoder, since[order] if context else None)
     return Pool(groups, catalog, encoder, shape)

@@ -110,12 +110,16 @@ def accumulate(sums: Array, series: Array, values: Array) -> None:
 
     The sums are of `value - shift`. The shift is the first value, so that they do not cancel.
     """
-    for row in range(len(values)):
-        if not np.isnan(values[row]):
-            own = series[row] if len(series) else 0
-            if not sums[own, 0]:
-                sums[own, 1] = values[row]
-            apart = values[row] - sums[own, 1]
-            sums[own, 0] += 1
-            sums[own, 2] += apart
-            sums[own, 3] += apart * apart
+    row = 0
+    while row < len(values):  # a run of one series at a time, so that its sums stay in registers
+        own = series[row] if len(series) else 0
+        count, shift, total, squares = sums[own, 0], sums[own, 1], sums[own, 2], sums[own, 3]
+        while row < len(values) and (not len(series) or series[np.uint64(row)] == own):
+            value = values[np.uint64(row)]
+            if not np.isnan(value):
+                if not count:
+                    shift = value
+                count, total = count + 1, total + (value - shift)
+                squares += (value - shift) * (value - shift)
+            row += 1
+        sums[own, 0], sums[own, 1], sums[own, 2], sums[own, 3] = count, shift, total, squares
