@@ -96,7 +96,7 @@ def loader(data):
         return timed(lambda: drain(itertools.islice(batches, count)))[0] / count
 
     def ours():
-        seconds, batches = timed(lambda: drain(view.batches(BATCH, format="torch", seed=0)))
+        seconds, batches = timed(lambda: drain(rv.temporal.data_loader(view, BATCH, seed=0)))
         return seconds / batches
 
     ours()
