@@ -150,8 +150,8 @@ def test_rows_without_a_label_are_reported():
     ("options", "kind", "message"),
     [
         ({"hidden_layer_sizes": [0]}, ParameterError, "positive integers"),
-        ({"activation": ["relu", "tanh"]}, ParameterError, "one a layer"),
-        ({"recurrent_layers": [1]}, ParameterError, "from 0 to 0"),
+        ({"activation": ["relu"]}, ParameterError, "one a layer"),
+        ({"recurrent_layers": [2]}, ParameterError, "from 0 to 1"),
         ({"gate_biases": 1}, ParameterError, "three numbers"),
         ({"head": "crf"}, ParameterError, "'softmax', 'logistic'"),
         ({"bidirectional": True}, SchemaError, "needs a column of lists"),

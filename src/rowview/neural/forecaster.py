@@ -66,6 +66,7 @@ class Forecaster(Regressor):
     features: None = field(default=None, init=False)
     label: str = field(default="target", init=False)
     replay: float = 0.0
+    hidden_layer_sizes: Sequence[int] = (128,)
     cell: str | None = None
     direct: bool = True
     embedding_size: int | dict[str, int] = 4

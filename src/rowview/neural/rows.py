@@ -43,6 +43,7 @@ class Classifier(Evaluated, Encoding, Model):
 
     features: str | Sequence[str] | None = field(default=None, kw_only=False)
     label: str | None = "label"
+    hidden_layer_sizes: Sequence[int] = (128, 128)
     head: str = "softmax"
     priors: bool = False
 
@@ -112,6 +113,7 @@ class Regressor(Encoding, Model):
 
     features: str | Sequence[str] | None = field(default=None, kw_only=False)
     label: str | None = "label"
+    hidden_layer_sizes: Sequence[int] = (128, 128)
 
     def check_label(self, label: Column) -> None:
         if not is_numeric(codings.item_type(label.type)):
