@@ -1,3 +1,6 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 import rowview as rv
 from rowview.errors import ColumnNotFoundError, DataError, ParameterError, SchemaError
 from rowview.steps.estimator import NotFittedError
+from rowview.steps.step import derived
 from tests.support import Centre, Nearest, Spy, assert_sklearn_accepts
 
 FRAME = pl.DataFrame(
@@ -167,3 +171,17 @@ def test_validation_data_passes_through_the_earlier_steps():
             assert model[-1].held_out_.columns == pa.table({"a": [-5.5], "y": [0]}).columns
     with pytest.raises(SchemaError, match="validation"):
         model.fit(FRAME, validation=held_out.with_columns(label=pl.lit("0")))
+
+
+def test_a_derived_value_is_computed_once_for_all_threads():
+    calls = []
+
+    class Slow(Centre):
+        @derived
+        def table(self):
+            calls.append(time.sleep(0.05))
+            return object()
+
+    with ThreadPoolExecutor(4) as pool:
+        tables = set(pool.map(lambda step: step.table, [Slow()] * 4))
+    assert len(tables) == len(calls) == 1

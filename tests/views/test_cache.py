@@ -1,5 +1,7 @@
+import copy
 import gc
 import os
+import pickle
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,7 @@ import rowview as rv
 from rowview.errors import DataError
 from rowview.schema import Dense
 from rowview.views.formulas import Computed, Formula
+from rowview.views.running import collect
 from rowview.views.store import Store
 
 FRAME = pl.DataFrame({"n": range(1000)}).with_columns(text=pl.col("n").cast(str))
@@ -144,3 +147,20 @@ def test_a_store_keeps_columns_that_have_no_row_ids(on_disk, count):
     kept = store.put(rv.Batch(rows.schema, {"n": Dense(np.arange(count))}, np.empty(0, np.uint64)))
     assert kept.nbytes == 8 * count
     assert store.get(kept)["n"].values.tolist() == list(range(count))
+
+
+@pytest.mark.parametrize("memory", [1, 10**6])
+def test_a_pickled_query_keeps_its_rows_and_their_sides(memory):
+    with rv.using(memory=memory):
+        _, test = rv.view(FRAME.lazy().select(pl.all().shuffle())).split()
+        assert list(pickle.loads(pickle.dumps(test)).rows()) == list(test.rows())
+    assert copy.deepcopy(test) is test
+
+
+def test_a_fork_spills_to_a_file_of_its_own(monkeypatch):
+    store, batch = Store(on_disk=True), collect(rv.view(FRAME).plan, ["n"])
+    parents = store.put(batch)
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    childs = store.put(batch)
+    assert childs.place.file is not parents.place.file
+    assert store.get(parents).arrow("n") == store.get(childs).arrow("n") == batch.arrow("n")

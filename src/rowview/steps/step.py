@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import threading
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -309,9 +310,11 @@ def derived(compute: Callable[[Any], T]) -> T:
     @functools.wraps(compute)
     def get(step: Any) -> T:
         known = step.__dict__.setdefault("_derived", {})
-        if compute.__name__ not in known:
-            known[compute.__name__] = compute(step)
-        return known[compute.__name__]
+        if (name := compute.__name__) not in known:
+            with known.setdefault(f"{name} lock", threading.Lock()):
+                if name not in known:
+                    known[name] = compute(step)
+        return known[name]
 
     return property(get)  # type: ignore[return-value]
 

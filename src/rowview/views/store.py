@@ -26,6 +26,7 @@ _budget_lock = threading.RLock()  # the garbage collector may give bytes back wh
 
 @dataclass(frozen=True)
 class _OnDisk:
+    file: IO[bytes]
     start: int
     size: int
 
@@ -53,7 +54,7 @@ class Store:
 
     def __init__(self, *, on_disk: bool = False) -> None:
         self.on_disk = on_disk
-        self._file: IO[bytes] | None = None
+        self._files: dict[int, IO[bytes]] = {}
         self._lock = threading.Lock()
 
     def put(self, batch: Batch) -> Kept:
@@ -68,7 +69,7 @@ class Store:
 
     def get(self, kept: Kept, columns: Iterable[str] | None = None, rows: slice = _ALL) -> Batch:
         """A batch again, or some of its columns and rows."""
-        held = self._mapped(kept.place) if isinstance(kept.place, _OnDisk) else kept.place
+        held = _mapped(kept.place) if isinstance(kept.place, _OnDisk) else kept.place
         numbers = {name: i for i, name in enumerate(kept.columns, 1)}
         names = list(kept.columns if columns is None else columns)
         wanted = held.select([0, *(numbers[name] for name in names)])[rows]
@@ -79,20 +80,21 @@ class Store:
         data = serialize(rows)
         advice = "Free some space, point TMPDIR at a larger disk, or raise using(memory=)."
         with self._lock, needing_room(f"spilling rows to {tempfile.gettempdir()}", advice):
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(prefix="rowview-")  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            start = self._file.seek(0, os.SEEK_END)
-            self._file.write(data)
-            self._file.flush()
-        return _OnDisk(start, len(data))
+            # A fork shares its parent's files, and the two would write over each other.
+            if (file := self._files.get(os.getpid())) is None:
+                file = self._files[os.getpid()] = tempfile.TemporaryFile(prefix="rowview-")  # noqa: SIM115
+                weakref.finalize(self, file.close)
+            start = file.seek(0, os.SEEK_END)
+            file.write(data)
+            file.flush()
+        return _OnDisk(file, start, len(data))
 
-    def _mapped(self, place: _OnDisk) -> pa.RecordBatch:
-        assert self._file is not None
-        skip = place.start % mmap.ALLOCATIONGRANULARITY
-        size, offset = skip + place.size, place.start - skip
-        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
-        return pa.ipc.open_stream(pa.py_buffer(mapped)[skip:]).read_next_batch()
+
+def _mapped(place: _OnDisk) -> pa.RecordBatch:
+    skip = place.start % mmap.ALLOCATIONGRANULARITY
+    size, offset = skip + place.size, place.start - skip
+    mapped = mmap.mmap(place.file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
+    return pa.ipc.open_stream(pa.py_buffer(mapped)[skip:]).read_next_batch()
 
 
 def _reserve(size: int) -> bool:
@@ -153,6 +155,16 @@ class Stored(Plan):
         else:
             batch = self._store.get(kept, columns)
             yield from (ready(batch.slice(i, i + max_rows)) for i in range(0, kept.rows, max_rows))
+
+    def __getstate__(self) -> tuple[Schema, list[pa.RecordBatch]]:
+        """The rows themselves, as another run of the source could give others, or other ids."""
+        return self.schema, [packed(self._store.get(kept)) for kept in self._kept()]
+
+    def __setstate__(self, state: tuple[Schema, list[pa.RecordBatch]]) -> None:
+        self.schema, batches = state
+        self._store = Store()
+        kept = [self._store.put(unpacked(rows, self.schema)) for rows in batches]
+        self._kept = Once(kept.copy)
 
     def source_bytes(self) -> int:
         return sum(kept.nbytes for kept in self._kept())

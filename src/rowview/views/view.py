@@ -250,6 +250,9 @@ class View:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return exports.to_reader(self.plan).__arrow_c_stream__(requested_schema)
 
+    def __deepcopy__(self, memo: object) -> "View":
+        return self
+
     def __repr__(self) -> str:
         return display.as_text(self.plan)
 
