@@ -1,4 +1,5 @@
 import datetime as dt
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -202,3 +203,14 @@ def test_a_map_takes_several_columns_and_cannot_change_them():
 def test_bad_input_gets_a_clear_error(step, error, message):
     with pytest.raises(error, match=message):
         step.fit_transform(DATA | {"inf": [np.inf] * 6, "blank": np.full(6, np.nan)})
+
+
+@pytest.mark.parametrize(("value", "to"), [("0xFF", "int8"), ("1e999", float), (2, bool)])
+def test_cast_never_bends_a_value(value, to):
+    with pytest.raises(DataError, match=f"holds '?{value}"):
+        column(rv.Cast(to=to), "v", rv.view({"v": [value]}))
+
+
+def test_cast_reads_signs_and_gives_the_nearest_float():
+    assert column(rv.Cast(to="int8"), "v", rv.view({"v": ["+5", " -7 ", ""]})) == [5, -7, None]
+    assert column(rv.Cast(to=float), "v", rv.view({"v": [Decimal("123456.7")]})) == [123456.7]

@@ -10,7 +10,6 @@ from itertools import pairwise, repeat
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import scipy.sparse as sp
 from numpy.typing import NDArray
@@ -19,6 +18,7 @@ from rowview.compute.kernels import Array, frozen
 from rowview.errors import DataError, SchemaError
 from rowview.schema import Batch, Column, Key, Sparse, Type, Vector
 from rowview.schema.buffers import offsets_of
+from rowview.schema.casting import cast
 from rowview.schema.matrices import Matrix, to_csr, to_matrix
 from rowview.schema.patterns import FAMILIES, matches
 from rowview.schema.roles import weights_of
@@ -28,19 +28,12 @@ from rowview.views.frames import to_polars
 Reader: TypeAlias = Callable[[Batch], list[Any]]
 Item = TypeVar("Item", bound=np.generic, covariant=True)
 
-_NUMBERS: dict[type, type[pl.DataType]] = {
-    int: pl.Int64,
-    np.int8: pl.Int8,
-    np.int16: pl.Int16,
-    np.int32: pl.Int32,
-    np.int64: pl.Int64,
-    np.uint8: pl.UInt8,
-    np.uint16: pl.UInt16,
-    np.uint32: pl.UInt32,
-    np.uint64: pl.UInt64,
-    float: pl.Float64,
-    np.float32: pl.Float32,
-    np.float64: pl.Float64,
+_NUMBERS: dict[type, pa.DataType] = {
+    wanted: pa.from_numpy_dtype(wanted)
+    for wanted in (
+        *(int, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64),
+        *(float, np.float32, np.float64),
+    )
 }
 
 
@@ -108,11 +101,7 @@ def python_values(array: pa.Array) -> list[Any]:
     is_plain = pa.types.is_integer(type) or pa.types.is_floating(type) or type == pa.bool_()
     if is_plain and not array.null_count:
         return array.to_numpy(zero_copy_only=False).tolist()
-    return _series(array).to_list()
-
-
-def _series(array: pa.Array) -> pl.Series:
-    return to_polars(pa.record_batch([array], ["values"])).to_series()
+    return to_polars(pa.record_batch([array], ["values"])).to_series().to_list()
 
 
 def _require_convertible(column: Column, held: Type, wanted: type) -> None:
@@ -120,7 +109,7 @@ def _require_convertible(column: Column, held: Type, wanted: type) -> None:
         raise SchemaError(f"Cannot get {wanted!r} from {column}. Ask for a type such as float.")
     if wanted not in _NUMBERS:
         suits = matches(held, wanted)
-    elif _NUMBERS[wanted].is_float():
+    elif pa.types.is_floating(_NUMBERS[wanted]):
         suits = is_number(held) or is_text(held)
     else:
         is_whole = getattr(held, "scale", None) == 0  # as databases give their integers
@@ -130,22 +119,7 @@ def _require_convertible(column: Column, held: Type, wanted: type) -> None:
 
 
 def _converted(array: pa.Array, name: str, wanted: type) -> pa.Array:
-    """Numbers or text as the numbers wanted. Blank text is null."""
-    given = _series(array)
-    if is_text(array.type):
-        given = given.str.strip_chars().replace("", None)
-    found = given.cast(_NUMBERS[wanted], strict=False)
-    if found.null_count() > given.null_count():
-        _refuse(given.filter(found.is_null() & given.is_not_null()), name, wanted)
-    if found.dtype.is_float() and (infinite := found.is_infinite()).any():
-        large = given.filter(infinite)
-        _refuse(large.filter(~large.cast(pl.String).str.contains("(?i)inf")), name, wanted)
-    return found.to_arrow()
-
-
-def _refuse(values: pl.Series, name: str, wanted: type) -> None:
-    if len(values):
-        raise DataError(f"Column {name!r} holds {values[0]!r:.60}, which no {wanted.__name__} can.")
+    return cast(array, _NUMBERS[wanted], f"Column {name!r}")
 
 
 def _items(array: pa.Array, column: Column, wanted: type) -> Array:
@@ -154,7 +128,7 @@ def _items(array: pa.Array, column: Column, wanted: type) -> Array:
     held = column.type.item
     if isinstance(held, Key):
         array = array.fill_null(-1)
-    if wanted in _NUMBERS and not pa.from_numpy_dtype(wanted).equals(array.type):
+    if wanted in _NUMBERS and array.type != _NUMBERS[wanted]:
         array = _converted(array, column.name, wanted)
     if array.null_count and (matches(array.type, int) or wanted is bool):
         raise DataError(f"Column {column.name!r} has missing items. Get them as floats, with NaN.")
