@@ -214,3 +214,21 @@ def test_cast_never_bends_a_value(value, to):
 def test_cast_reads_signs_and_gives_the_nearest_float():
     assert column(rv.Cast(to="int8"), "v", rv.view({"v": ["+5", " -7 ", ""]})) == [5, -7, None]
     assert column(rv.Cast(to=float), "v", rv.view({"v": [Decimal("123456.7")]})) == [123456.7]
+
+
+def test_whole_decimals_are_exact_ids():
+    ids = [Decimal(2**53 + 1), None, Decimal(2**53)]
+    keys = rv.ToKey().fit_transform(rv.view({"id": ids}))
+    assert list(keys.rows()) == [(1,), (None,), (0,)]
+    assert rv.FromKey().transform(keys).to_arrow().equals(pa.table({"id": ids}))
+
+
+def test_a_missing_key_is_no_value():
+    keys = rv.ToKey(min_frequency=2).fit_transform(rv.view({"v": list("aabcd")}))
+    assert column(rv.Impute(strategy="most_frequent"), "v", keys) == [0] * 5
+    assert keys.join(keys, "v").count() == 4
+
+
+def test_an_integer_does_not_match_the_float_that_it_rounds_to():
+    lookup = rv.Lookup("id", {"id": [2.0**53], "found": [1]})
+    assert column(lookup, "found", rv.view({"id": [2**53 + 1, 2**53]})) == [None, 1]

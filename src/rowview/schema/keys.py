@@ -12,7 +12,7 @@ from rowview.schema import keys_kernel
 from rowview.schema.arrow_arrays import to_arrow, to_buffers
 from rowview.schema.arrow_types import read_type, storage_type
 from rowview.schema.buffers import Buffers, Dense, Text
-from rowview.schema.types import Type, describe, is_text
+from rowview.schema.types import Key, Type, describe, is_text
 
 _NO_TEXT = Text(frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8)))
 _EXACT_FLOATS = 2**53
@@ -21,12 +21,13 @@ _EXACT_FLOATS = 2**53
 class KeyIndex:
     """Numbers distinct values from 0 in order of first sight, and finds them again exactly.
 
-    Nulls, NaN and unknown values get -1. Numbers match by value whatever their width, so 2.0 finds
+    Nulls, NaN, missing keys and unknown values get -1. Numbers match by value whatever their width, so 2.0 finds
     2. `find` may be called from many threads; `add` from one.
     """
 
     def __init__(self, type: Type) -> None:
         self.type = storage_type(type)
+        self._of_keys = isinstance(type, Key)
         self._count = 0
         self._table = keys_kernel.empty_table(16)
         self._offsets = np.zeros(1, np.int64)
@@ -59,6 +60,8 @@ class KeyIndex:
         ordered = np.empty(self._count, np.uint64)
         ordered[keys - 1] = words
         values = pa.array(ordered.view(self._dtype))
+        if pa.types.is_decimal(self.type) and pa.types.is_integer(values.type):
+            values = values.cast(pa.decimal128(38))  # Arrow wants room for any int64
         try:
             return values.cast(self.type)
         except pa.ArrowInvalid:  # values of a wider type were added
@@ -115,13 +118,15 @@ class KeyIndex:
         if isinstance(column, Text):
             return hash_values(column), column, column.valid
         assert isinstance(column, Dense)
-        values, valid = column.values.ravel(), present(column)
+        values = column.values.ravel()
+        valid = values >= 0 if self._of_keys else present(column)
         if self._dtype is None:  # only a column of nulls can stand for text without being text
             return np.zeros(len(values), np.uint64), _NO_TEXT, np.zeros(len(values), bool)
         with np.errstate(invalid="ignore"):
             own = values.astype(self._dtype, copy=False)
         if _widest(values.dtype) != self._dtype:
-            fits = own == values
+            with np.errstate(invalid="ignore"):  # back again, as == compares integers as floats
+                fits = (own == values) & (own.astype(values.dtype) == values)
             if exact and not (fits if valid is None else fits | ~valid).all():
                 raise DataError(
                     f"New values do not fit the type {describe(self.type)} of old ones."

@@ -9,7 +9,7 @@ import numpy as np
 
 from rowview.compute.hashing import combine, hash_spans, salted
 from rowview.compute.kernels import Array, frozen
-from rowview.errors import SchemaError
+from rowview.errors import DataError, SchemaError
 from rowview.schema import Batch, Buffers, Dense, Ragged, Sparse
 from rowview.schema.keys import hash_values
 from rowview.views.plan import Plan
@@ -35,7 +35,7 @@ def _summed(batch: Batch) -> int:
     for name in batch.columns:
         if (nulls := batch.arrow(name)).null_count:
             words = words + nulls.is_null().to_numpy(zero_copy_only=False)
-        with suppress(SchemaError):  # a type that only passes through, such as a struct
+        with suppress(SchemaError, DataError):  # a type that only passes through, such as a struct
             words = combine(words, _row_hashes(batch[name]))
     return int(words.sum())
 
