@@ -133,3 +133,22 @@ def test_categoricals_inside_lists_and_structs_are_read_as_text(nest, type):
     frame = pl.DataFrame({"a": ["x", None]})
     found = rv.view(frame.cast(type).select(nest("a"))).to_polars()
     assert found.equals(frame.select(nest("a")))
+
+
+@pytest.mark.parametrize("make", [pd.array, pd.Index, pd.Series])
+def test_nullable_pandas_integers_stay_exact(make):
+    ids = [2**53 + 1, None]
+    assert rv.view({"id": make(ids, dtype="Int64")}).to_arrow().equals(pa.table({"id": ids}))
+
+
+def test_sparse_pandas_columns_are_read():
+    dummies = pd.get_dummies(pd.Series(["a", "b"]), sparse=True)
+    assert list(rv.view(dummies).rows()) == [(True, False), (False, True)]
+
+
+@pytest.mark.parametrize("make", [list, pd.Series])
+@pytest.mark.parametrize("first", [dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, tzinfo=dt.UTC)])
+def test_times_of_two_kinds_are_refused(make, first):
+    assert rv.view({"t": make([first, None, pd.NaT])}).count() == 3
+    with pytest.raises(SchemaError, match="mixes"):
+        rv.view({"t": make([first, dt.datetime(2024, 1, 2, 23, 30)])})

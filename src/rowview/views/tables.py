@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime
 from numbers import Number
 from typing import Any
 
@@ -15,6 +16,7 @@ from rowview.schema import Dense, Vector
 from rowview.schema.arrow_arrays import to_arrow
 from rowview.schema.arrow_types import SparseType
 from rowview.schema.matrices import from_csr
+from rowview.schema.types import is_time
 from rowview.views.frames import from_polars
 
 
@@ -56,6 +58,8 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     if sp.issparse(values):
         return _sparse(values, name)
     values = _arraylike(values)
+    if is_pandas(values, "Series") and hasattr(values, "sparse"):
+        values = values.sparse.to_dense()
     if isinstance(values, np.ndarray) and values.dtype.kind == "c":
         raise DataError(f"Complex data not supported, and column {name!r} is complex.")
     try:
@@ -69,7 +73,10 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f"
         # Arrow builds views in blocks, but plain text in one buffer that it keeps doubling.
         is_text = isinstance(values, list) and isinstance(next(iter(values), None), str)
-        return pa.array(values, pa.string_view() if is_text else None, from_pandas=not is_float)
+        array = pa.array(values, pa.string_view() if is_text else None, from_pandas=not is_float)
+        if is_time(array.type) and getattr(values, "dtype", object) == object:  # noqa: E721
+            _require_one_kind_of_time(values)
+        return array
     except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
         raise SchemaError(f"Column {name!r} must hold values of one type: {error}") from None
 
@@ -100,6 +107,13 @@ def _is_bare_frame(data: Any) -> bool:
     )
 
 
+def _require_one_kind_of_time(values: Any) -> None:
+    """Arrow would give every value the kind of the first, dropping hours or a zone."""
+    times = (value for value in values if isinstance(value, date) and value == value)  # not NaT
+    if len({isinstance(t, datetime) + bool(getattr(t, "tzinfo", None)) for t in times}) > 1:
+        raise TypeError("it mixes dates, times with a zone or times without one.")
+
+
 def _table(columns: list[tuple[str, Any]]) -> pa.Table:
     arrays = [to_array(values, name) for name, values in columns]
     names = [name for name, _ in columns]
@@ -128,7 +142,9 @@ def _unnamed(data: Any, names: Sequence[str]) -> pa.Table:
 
 def _arraylike(data: Any) -> Any:
     """Something with rows that Arrow can read. Equal rows of numbers make a matrix."""
-    if sp.issparse(data) or is_pandas(data, "Categorical"):
+    if is_pandas(data, "Index"):
+        return data.to_series()
+    if sp.issparse(data) or is_pandas(data, "Categorical") or hasattr(data, "__arrow_array__"):
         return data
     if isinstance(data, str | bytes | Mapping | set | frozenset) or not (
         hasattr(data, "__iter__") or hasattr(data, "__array__")
