@@ -2,6 +2,7 @@ import datetime as dt
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -232,3 +233,26 @@ def test_a_missing_key_is_no_value():
 def test_an_integer_does_not_match_the_float_that_it_rounds_to():
     lookup = rv.Lookup("id", {"id": [2.0**53], "found": [1]})
     assert column(lookup, "found", rv.view({"id": [2**53 + 1, 2**53]})) == [None, 1]
+
+
+@pytest.mark.parametrize("batch_rows", [1, 9])
+@pytest.mark.parametrize(
+    ("values", "function", "expected"),
+    [
+        ([1, None], lambda x: x * 2, [2, None]),
+        ([2**60 + 1, None], lambda x: pd.array(x, "Int64"), [2**60 + 1, None]),
+        (["007", "123"], lambda x: np.array([s[:2] for s in x]), ["00", "12"]),
+        (["a", None], lambda x: pd.Series(x).str.upper(), ["A", None]),
+        (["a b", "c"], lambda x: [s.split() for s in x], [["a", "b"], ["c"]]),
+        (["a bc", "d"], lambda x: [[*map(len, s.split())] for s in x], [[1, 2], [1]]),
+    ],
+)
+def test_map_keeps_what_its_function_gives(values, function, expected, batch_rows):
+    with rv.using(batch_rows=batch_rows):
+        assert column(rv.Map("v", function), "v", rv.view({"v": values})) == expected
+
+
+def test_map_does_not_parse_text_that_it_took_for_numbers():
+    codes = rv.Map("v", lambda x: np.array([{"a": "007"}[s] for s in x]))
+    with pytest.raises(DataError, match=r"Set type=\. Some rows give text"):
+        column(codes, "v", rv.view({"v": ["a"]}))

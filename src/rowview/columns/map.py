@@ -1,17 +1,22 @@
 """Your own function, on batches."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from rowview.columns.categories import item_of
 from rowview.compute.kernels import frozen
 from rowview.errors import DataError, ParameterError, SchemaError
 from rowview.schema import Batch, Column, Key, Schema, Type, Vector
-from rowview.schema.arrow_types import conform, read_type
+from rowview.schema.arrow_types import conform, read_type, storage_type
+from rowview.schema.casting import cast
 from rowview.schema.matrices import to_matrix, to_numpy
-from rowview.schema.types import describe, is_null
+from rowview.schema.types import can_stand_for, describe, is_category, is_null
+from rowview.steps.json_values import sample
 from rowview.steps.parameters import bad_parameter, require_choice
 from rowview.steps.step import Step
 from rowview.steps.training import Training
@@ -30,7 +35,7 @@ class Map(Step):
         function: Returns an array, a series or a matrix, with a row for each row.
         output: The new column's name. By default it replaces the only input.
         format: The arguments' form: "numpy" (SciPy for sparse vectors), "polars" or "arrow".
-        type: The result's type. By default, that of the function's result for no rows.
+        type: The result's type. By default, what the function gives for a made-up row.
     """
 
     needs_fit = False
@@ -76,8 +81,12 @@ class Map(Step):
         if len(result) != len(batch):
             raise DataError(f"Map: the function gave {len(result):,} rows for {len(batch):,}.")
         try:
-            return {name: conform(result, self.type_)}
-        except pa.ArrowException as error:
+            if not is_category(self.type_):
+                return {name: conform(result, self.type_)}
+            if self.type is None and not can_stand_for(read_type(result.type), self.type_):
+                raise DataError(f"Some rows give {describe(read_type(result.type))}.")
+            return {name: cast(result, self.type_, "The result")}
+        except (pa.ArrowException, DataError) as error:
             raise DataError(
                 f"Map: {name!r} is not all {describe(self.type_)}. Set type=. {error}"
             ) from None
@@ -90,19 +99,26 @@ class Map(Step):
             return read_type(self.type) if isinstance(self.type, pa.DataType) else self.type
         if any(isinstance(c.type, Vector) and None in c.type.shape for c in inputs):
             return pa.null()  # not known until an earlier step is fitted
-        try:
-            type = read_type(self._call(Batch.empty(inputs, inputs.names), inputs).type)
-        except Exception as error:
-            raise SchemaError(
-                f"The function fails on no rows, so give its type=: {error!r}"
-            ) from error
-        if is_null(type):
-            raise SchemaError("The function's result for no rows has no type, so give its type=.")
-        return type
+        # No rows come second, as NumPy takes an empty list of anything for floats.
+        failure = None
+        for rows in (1, 0):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    type = read_type(self._call(_made_up(inputs, rows), inputs).type)
+                if not is_null(item_of(type)):
+                    return type
+            except Exception as error:
+                failure = error
+        why = f"The function fails with {failure!r}" if failure else "The result has no type"
+        raise SchemaError(
+            f"{why} when it is tried on no real rows, so give its type=."
+        ) from failure
 
     def _call(self, batch: Batch, inputs: Schema) -> pa.Array:
         result = self.function(*(self._argument(batch, name) for name in inputs.names))
         array = to_array(result, self._name(inputs))
+        if isinstance(result, list) and isinstance(array, pa.FixedSizeListArray) and not self.type:
+            array = pa.array(result)  # other rows' lists may be of other lengths
         return only_chunk(array) if isinstance(array, pa.ChunkedArray) else array
 
     def _argument(self, batch: Batch, name: str) -> Any:
@@ -114,3 +130,8 @@ class Map(Step):
         if isinstance(type, Vector) and type.sparse:
             return to_matrix(batch, [name]).copy()
         return frozen(to_numpy(batch, name))
+
+
+def _made_up(inputs: Schema, rows: int) -> Batch:
+    columns = {c.name: pa.array([sample(c.type)] * rows, storage_type(c.type)) for c in inputs}
+    return Batch(inputs, columns, np.arange(rows, dtype=np.uint64))
