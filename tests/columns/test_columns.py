@@ -256,3 +256,8 @@ def test_map_does_not_parse_text_that_it_took_for_numbers():
     codes = rv.Map("v", lambda x: np.array([{"a": "007"}[s] for s in x]))
     with pytest.raises(DataError, match=r"Set type=\. Some rows give text"):
         column(codes, "v", rv.view({"v": ["a"]}))
+
+
+def test_a_null_beside_a_nan_does_not_change_it():
+    rows = rv.view({"a": np.array([np.nan, 1]), "b": [1, None]})
+    np.testing.assert_equal(column(rv.Concat(), "features", rows), [[np.nan, 1], [1, None]])

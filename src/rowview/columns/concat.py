@@ -9,6 +9,7 @@ import pyarrow as pa
 from rowview.columns.categories import item_of
 from rowview.columns.each import Names
 from rowview.columns.statistics import as_floats
+from rowview.compute.kernels import Array
 from rowview.errors import DataError
 from rowview.schema import Batch, Buffers, Column, Dense, Schema, Type, Vector
 from rowview.schema.matrices import as_sparse, feature_names, side_by_side
@@ -57,7 +58,8 @@ class Concat(Step):
             values = np.concatenate(
                 [as_floats(column) for column in dense.values()], 1, dtype=dtype
             )
-            return {self.output: Dense(values, ~np.isnan(values) if with_nulls else None)}
+            valid = np.concatenate([*map(_valid, dense.values())], 1) if with_nulls else None
+            return {self.output: Dense(values, valid)}
         if with_nulls:
             raise DataError(
                 f"Concat: a sparse vector cannot hold nulls. Impute {with_nulls} first."
@@ -65,6 +67,11 @@ class Concat(Step):
         return {
             self.output: side_by_side([as_sparse(column) for column in columns.values()], dtype)
         }
+
+
+def _valid(column: Dense) -> Array:
+    valid = np.ones(column.values.shape, bool) if column.valid is None else column.valid
+    return valid.reshape(len(column), -1)
 
 
 def _is_narrow(inputs: Schema) -> bool:
