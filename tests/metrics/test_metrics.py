@@ -123,3 +123,17 @@ def test_a_report_prints_as_a_table():
 def test_bad_input_gets_a_clear_error(change, options, error, message):
     with pytest.raises(error, match=message):
         rv.metrics.binary({"label": [0, 1], "probability": [0.2, 0.9]} | change, **options)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LinearSVC()])
+def test_listing_a_models_classes_in_another_order_does_not_swap_their_scores(estimator):
+    x = np.random.default_rng(0).normal(size=(90, 3))
+    three = np.array(["a", "b", "c"])[x.argmax(axis=1)]
+    two = np.where(three == "a", "fraud", "ok")
+    scored = rv.Learner(estimator).fit_transform(rv.view({"x": x[:, :2], "label": two}))
+    usual, swapped = rv.metrics.binary(scored), rv.metrics.binary(scored, classes=["ok", "fraud"])
+    assert (swapped.auc, swapped.log_loss) == pytest.approx((usual.auc, usual.log_loss))
+    assert swapped.recall == sk.recall_score(two, scored.to_numpy("prediction"), pos_label="fraud")
+    scored = rv.Learner(estimator).fit_transform(rv.view({"x": x, "label": three}))
+    usual, moved = (rv.metrics.multiclass(scored, classes=c) for c in (None, ["c", "a", "b"]))
+    assert moved.micro_accuracy == usual.micro_accuracy

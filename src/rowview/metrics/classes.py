@@ -9,12 +9,10 @@ import pyarrow as pa
 from rowview.compute.kernels import Array
 from rowview.errors import DataError, ParameterError, SchemaError
 from rowview.schema import Batch, Column
-from rowview.schema.arrow_arrays import to_buffers
-from rowview.schema.arrow_types import read_type
 from rowview.schema.keys import KeyIndex
 from rowview.schema.matrices import to_numpy
-from rowview.schema.types import can_stand_for, describe, is_category, is_number, is_numeric, width
-from rowview.steps.model import distinct_labels
+from rowview.schema.types import is_category, is_number, is_numeric, width
+from rowview.steps.model import class_positions, distinct_labels
 from rowview.steps.training import row_weights
 from rowview.views.view import View
 
@@ -47,6 +45,7 @@ class Scored:
         self.columns = [label, self.column.name, *([] if weight is None else [weight])]
         self.classes = _classes(rows, label, self.column, classes)
         self._index = KeyIndex.of(self.classes)
+        self._order = _reordering(self.column.key_values, self.classes.to_pylist())
 
     def read(self, batch: Batch) -> tuple[Batch, Array, Array]:
         """The rows that have a label and scores, then their (rows, slots) scores and weights."""
@@ -59,22 +58,26 @@ class Scored:
         batch, scores = batch.filter(usable), scores[usable]
         if self.is_probability and (outside := scores[(scores < 0) | (scores > 1 + 1e-6)]).size:
             raise DataError(f"{self.column.name!r} holds {outside[0]}, which is no probability.")
+        if self._order is not None:
+            scores = scores[:, self._order] if scores.shape[1] > 1 else self.is_probability - scores
         return batch, scores, row_weights(batch, self.weight)
 
     def keys(self, batch: Batch, name: str) -> Array:
         """Each value's position among the classes, or -1."""
-        values = batch.decoded(name)
-        given, known = read_type(values.type), read_type(self.classes.type)
-        if not can_stand_for(given, known):
-            raise SchemaError(
-                f"The classes are {describe(known)}, but {name!r} is {describe(given)}."
-            )
-        return self._index.find(to_buffers(values, given))
+        return class_positions(self._index, batch.decoded(name), repr(name))
 
 
 def surprise(probability: Array) -> Array:
     """The log-loss of each row, given the probability of its true class."""
     return -np.log(np.clip(probability, _LEAST_PROBABILITY, 1))
+
+
+def _reordering(own: list[Any] | None, given: list[Any]) -> list[int] | None:
+    """Where each class is among a model's own, if the user has listed those in another order."""
+    if own is None or own == given or set(own) != set(given):
+        return None
+    places = {label: i for i, label in enumerate(own)}
+    return [places[label] for label in given]
 
 
 def _classes(rows: View, label: str, scores: Column, given: Sequence[Any] | None) -> pa.Array:

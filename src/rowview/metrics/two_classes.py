@@ -57,8 +57,8 @@ def binary(
             and there is no log-loss.
         threshold: Rows above it count as the second class. By default the model's `prediction`
             decides if there is one, and otherwise a probability above one half.
-        classes: The negative class and the positive one. A model's view knows them; otherwise they
-            are the label's two values, in sorted order.
+        classes: The negative class and the positive one. A model's view knows its own, which this
+            may swap; otherwise they are the label's two values, in sorted order.
     """
     rows = view(data)
     scored = Scored(rows, label, probability, weight, classes)

@@ -17,6 +17,7 @@ from rowview.schema.arrow_arrays import to_buffers
 from rowview.schema.arrow_types import read_type
 from rowview.schema.batch import Values
 from rowview.schema.keys import KeyIndex
+from rowview.schema.roles import weights_of
 from rowview.schema.types import can_stand_for, describe, is_category, is_number
 from rowview.steps.step import Step, derived
 from rowview.steps.training import Training, labelled
@@ -89,7 +90,7 @@ class Model(Step):
         found = found.filter(
             ~found.arrow(label).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
         )
-        weights = found.get(weighted[0], Dense).values if weighted else None
+        weights = weights_of(found, weighted[0]) if weighted else None
         if self.classifies:
             guesses = self.class_keys(found, "prediction")
             return float(
@@ -183,12 +184,7 @@ class Model(Step):
         return KeyIndex.of(self.labels_)
 
     def _keys_of(self, labels: pa.Array) -> Array:
-        given, fitted = read_type(labels.type), read_type(self.labels_.type)
-        if not can_stand_for(given, fitted):
-            raise SchemaError(
-                f"The classes are {describe(fitted)}, but the label is {describe(given)}."
-            )
-        return self._class_index.find(to_buffers(labels, given))
+        return class_positions(self._class_index, labels, "the label")
 
     def _column(self, X: Any, name: str) -> Array:
         self.require_fitted()
@@ -202,6 +198,15 @@ class Model(Step):
         else:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
+
+
+def class_positions(classes: KeyIndex, values: pa.Array, what: str) -> Array:
+    """Each value's position among the classes, or -1. `what` names the values in errors."""
+    if not can_stand_for(given := read_type(values.type), classes.type):
+        raise SchemaError(
+            f"The classes are {describe(classes.type)}, but {what} is {describe(given)}."
+        )
+    return classes.find(to_buffers(values, given))
 
 
 def distinct_labels(rows: View, label: str) -> pa.Array:
