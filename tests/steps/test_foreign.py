@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import scipy.sparse as sp
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -105,3 +106,10 @@ def test_sample_weights_reach_the_model_through_a_pipeline(frame):
     weights = np.where(FRAME["label"] == "cow", 1000.0, 0.001)
     pipeline.fit(frame, frame["label"], model__sample_weight=weights)
     assert set(pipeline.predict(frame)) == {"cow"}
+
+
+@pytest.mark.parametrize("fitted_on", [np.array, sp.csr_array])
+def test_a_zero_means_the_same_in_dense_and_sparse_rows(fitted_on):
+    x = np.array([[-1.0], [0], [1], [np.nan]] * 20)
+    model = rv.Learner(XGBRegressor(**SMALL)).fit(fitted_on(x), [1, 9, 3, 20] * 20)
+    np.testing.assert_array_equal(model.predict(x), model.predict(sp.csr_array(x)))

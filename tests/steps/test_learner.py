@@ -117,3 +117,10 @@ def test_it_keeps_the_promises():
 @pytest.mark.parametrize("estimator", [LogisticRegression(tol=1e-9), Ridge(tol=1e-12)])
 def test_scikit_learn_accepts_it(estimator):
     assert_sklearn_accepts(rv.Learner(estimator))
+
+
+def test_another_estimator_changes_nothing_until_the_next_fit():
+    model = rv.Learner(LogisticRegression()).fit(X, NAMES)
+    before = model.predict(X).tolist()
+    assert model.set_params(estimator=Ridge()).predict(X).tolist() == before
+    assert model.fit(X, X[:, 0]).score(X, X[:, 0]) > 0.99

@@ -83,15 +83,15 @@ class Learner(Model):
 
     @property
     def predicts(self) -> bool:
-        return hasattr(self.estimator, "predict")
+        return hasattr(self._in_use, "predict")
 
     @property
     def classifies(self) -> bool:
-        return get_tags(self.estimator).estimator_type == "classifier"
+        return get_tags(self._in_use).estimator_type == "classifier"
 
     @property
     def gives_probability(self) -> bool:
-        return self.classifies and hasattr(self.estimator, "predict_proba")
+        return self.classifies and hasattr(self._in_use, "predict_proba")
 
     @property
     def incremental(self) -> bool:  # type: ignore[override]
@@ -141,7 +141,7 @@ class Learner(Model):
             self.output_ = Vector(item, row.shape[1:], sp.issparse(row))
 
     def apply(self, batch: Batch) -> Mapping[str, Values]:
-        X = to_matrix(batch, self.inputs_.names).copy()  # estimators may work in place
+        X = self._matrix(batch).copy()  # estimators may work in place
         if not self.predicts:
             return {self.output: _as_buffers(self.estimator_.transform(X), self.output_)}
         if not self.classifies:
@@ -160,8 +160,20 @@ class Learner(Model):
         )
 
     @property
+    def _in_use(self) -> Any:
+        """What was fitted, whatever `set_params` has put in its place since."""
+        return getattr(self, "estimator_", self.estimator)
+
+    @property
     def _is_supervised(self) -> bool:
-        return bool(get_tags(self.estimator).target_tags.required)
+        return bool(get_tags(self._in_use).target_tags.required)
+
+    def _matrix(self, batch: Batch) -> Matrix:
+        """Sparse only if the first fit was: to XGBoost, a zero that is not stored is missing."""
+        X: Any = to_matrix(batch, self.inputs_.names)
+        if sp.issparse(X) == any(getattr(column.type, "sparse", False) for column in self.inputs_):
+            return X
+        return X.toarray() if sp.issparse(X) else sp.csr_array(X)
 
     def _new_estimator(self) -> Any:
         """A clone whose `class_weight` speaks of positions, as the labels that it will see do."""
@@ -184,7 +196,7 @@ class Learner(Model):
             y = batch.decoded(label).to_numpy(zero_copy_only=False)
             usable = ~batch.arrow(label).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
         kept = batch.filter(usable)
-        X = to_matrix(kept, self.inputs_.names)
+        X = self._matrix(kept)
         return _Sample(X, y[usable], row_weights(kept, weight), len(batch) - len(kept))
 
     def _load(self, data: Training, columns: list[str], extract: partial[_Sample]) -> Matrix:
