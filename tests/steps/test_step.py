@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -185,3 +186,34 @@ def test_a_derived_value_is_computed_once_for_all_threads():
     with ThreadPoolExecutor(4) as pool:
         tables = set(pool.map(lambda step: step.table, [Slow()] * 4))
     assert len(tables) == len(calls) == 1
+
+
+def test_what_the_label_is_made_from_is_no_feature():
+    frame = FRAME.drop("label")
+    model = rv.chain(rv.Map("a", np.sqrt, output="y"), rv.Scale(), Nearest(label="y"))
+    model.fit(frame.with_columns(pl.col("a") ** 2))
+    assert model[1].inputs_.names == model[2].inputs_.names == ["b"]
+    assert model.predict(frame.drop("a")).tolist() == model.predict(frame).tolist()
+
+
+@pytest.mark.parametrize("frame", [FRAME, FRAME.to_pandas()])
+def test_the_column_given_as_y_is_no_feature(frame):
+    assert Nearest().fit(frame, frame["b"]).inputs_.names == ["a"]
+    assert Nearest().fit(frame, frame["b"] % 2).inputs_.names == ["a", "b"]
+
+
+def test_a_step_over_a_feature_and_the_label_does_not_need_the_label():
+    model = rv.chain(rv.ToKey(["name", "label"]), rv.OneHot("name"), Nearest("name")).fit(FRAME)
+    scored = model.transform(rv.view(FRAME.drop("label")))
+    assert "label" not in scored.schema
+    assert scored.to_numpy("prediction").tolist() == FRAME["label"].to_list()
+    assert model.predictor("prediction")({"name": "z"}) == {"prediction": 1}
+
+
+def test_a_chain_goes_on_from_columns_whose_types_only_a_fit_can_tell():
+    decoded = rv.chain(rv.ToKey("name"), rv.FromKey("name"), rv.OneHot("name"))
+    assert decoded.fit_transform(FRAME).shape == (18, 6)
+    doubled = rv.chain(rv.OneHot("name"), rv.Map("name", lambda x: x * 2), Nearest("name"))
+    assert doubled.fit(FRAME).score(FRAME) == 1
+    with pytest.raises(SchemaError, match="OneHot: It needs"):
+        rv.chain(Nearest(), rv.OneHot(["prediction", "v"])).fit({"v": sp.eye(2), "label": [0, 1]})

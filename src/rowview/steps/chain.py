@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self, overload
 
+import polars as pl
 from sklearn.utils import Bunch, Tags, get_tags
 from sklearn.utils._repr_html.estimator import _VisualBlock
 from sklearn.utils.metaestimators import available_if
@@ -13,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from rowview.compute.kernels import Array
 from rowview.errors import ParameterError, SchemaError
 from rowview.schema import Batch, Schema
+from rowview.schema.types import is_null
 from rowview.steps.estimator import Estimator, Fit
 from rowview.steps.step import Step
 from rowview.steps.training import labelled
@@ -142,7 +144,12 @@ class Chain(Estimator):
         return self.leaves()[0].names_for(X)
 
     def reserved(self) -> frozenset[str]:
-        return frozenset[str]().union(*(step.reserved() for step in self.leaves()))
+        """Labels and weights, and what a label is made from, which would give it away."""
+        steps, labels = self.leaves(), set[str]()
+        for step in reversed(steps):
+            labels.update(*map(step.sources_of, labels.copy()))
+            labels.update(filter(None, step.roles(Schema([]))[:1]))
+        return frozenset(labels).union(*(step.reserved() for step in steps))
 
     def schema_after(self, schema: Schema, reserved: frozenset[str]) -> Schema:
         for step in self.leaves():
@@ -195,7 +202,11 @@ class Chain(Estimator):
 
     def _check(self, steps: list[Step], schema: Schema, fit: Fit) -> None:
         held_out = fit.validation and fit.validation.schema
+        given = schema
         for number, step in enumerate(steps, 1):
+            unknown = {c.name for c in schema if is_null(c.type) and c not in given}
+            if unknown.intersection(step.input_names() or unknown):
+                return  # their types depend on a fit, so the rest are checked as they are fitted
             try:
                 schema = step.check(schema, fit.reserved)
                 held_out = held_out and step.schema_after(held_out, fit.reserved)
@@ -203,11 +214,20 @@ class Chain(Estimator):
                 raise type(error)(f"Step {number} of the chain, {error}") from None
 
     def _lead(self, rows: View) -> View:
-        """`rows` after every step but the last. One that prepares an absent label is skipped."""
-        reserved = self.reserved()
-        for step in self.leaves()[:-1]:
-            if not all(name in reserved and name not in rows.schema for name in step.inputs_.names):
+        """`rows` after every step but the last, without what would be made of an absent label."""
+        reserved, steps = self.reserved(), self.leaves()
+        for i, step in enumerate(steps[:-1]):
+            absent = [n for n in step.inputs_.names if n in reserved and n not in rows.schema]
+            if not absent:
                 rows = step.build(rows)
+                continue
+            formulas = step.formulas(added := step.new_columns(step.inputs_))
+            lost = {c.name for f in formulas if set(f.reads) & set(absent) for c in f.adds}
+            if any(name in later.inputs_ for later in steps[i + 1 :] for name in lost - reserved):
+                rows.schema.select(absent)  # it is a feature too, so this is an error
+            if len(lost) < len(added):
+                padded = rows.with_columns([pl.lit(None).alias(name) for name in absent])
+                rows = step.build(padded).drop(lost.union(absent))
         return rows
 
     def _call_last(self, method: str, X: Any) -> Any:

@@ -22,7 +22,7 @@ from rowview.schema.matrices import feature_names
 from rowview.schema.types import width
 from rowview.steps import archive, eager
 from rowview.steps.predictor import Predictor
-from rowview.steps.training import SAMPLE_WEIGHT, Y, labelled, validation_view
+from rowview.steps.training import SAMPLE_WEIGHT, Y, columns_given_as, labelled, validation_view
 from rowview.views.glance import before_naming, glance
 from rowview.views.opening import view
 from rowview.views.view import View
@@ -244,7 +244,10 @@ class Estimator(BaseEstimator, ABC):
             )
         names = self.names_for(X)
         rows = labelled(view(X, names), y, sample_weight)
-        fit = Fit(self.reserved(), validation_view(validation, names), partial, keep, classes)
+        reserved = self.reserved()
+        if any(hasattr(step, "label") for step in self.leaves()):
+            reserved |= columns_given_as(y, rows)
+        fit = Fit(reserved, validation_view(validation, names), partial, keep, classes)
         fitted, outputs = self.fitted(rows, fit)
         result = fitted.build(rows, outputs) if keep else rows
         self.adopt(fitted)

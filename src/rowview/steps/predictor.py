@@ -27,6 +27,7 @@ Row = Mapping[str, Any]
 @dataclass(frozen=True)
 class _Stage:
     step: "Step"
+    reads: set[str]
     gives: list[str]
     """Those of its new columns that an output or a later stage needs."""
 
@@ -60,8 +61,10 @@ class Predictor:
         needed, self._stages = set(self.output_schema.names), list[_Stage]()
         for step, schema in reversed(list(zip(steps, schemas, strict=False))):
             if gives := [c.name for c in step.new_columns(schema) if c.name in needed]:
-                self._stages.insert(0, _Stage(copy.copy(step), gives))
-                needed = needed.difference(gives).union(step.inputs_.names)
+                formulas = step.formulas(step.new_columns(schema))
+                reads = {n for f in formulas for c in f.adds if c.name in gives for n in f.reads}
+                self._stages.insert(0, _Stage(copy.copy(step), reads, gives))
+                needed = needed.difference(gives) | reads
         self.input_schema = Schema(column for column in inputs if column.name in needed)
         self._top_k, self._stateful = top_k, stateful
         self._start()
@@ -128,7 +131,9 @@ class Predictor:
         """The schema before each stage and after the last, checked, for inputs of these types."""
         schemas = [Schema(map(Column, self.input_schema.names, types))]
         for stage in self._stages:
-            schemas.append(stage.step.schema_after(schemas[-1], frozenset()))
+            unread = (column for column in stage.step.inputs_ if column.name not in stage.reads)
+            after = stage.step.schema_after(schemas[-1].with_columns(unread), frozenset())
+            schemas.append(schemas[-1].with_columns(after.select(stage.gives)))
         return schemas
 
     def _run(self, inputs: list[tuple[Type, Values]], rows: int) -> Batch:

@@ -121,6 +121,13 @@ class Step(Estimator):
     def reserved(self) -> frozenset[str]:
         return super().reserved() | {name for name in self.roles(Schema([])) if name is not None}
 
+    def sources_of(self, name: str) -> Sequence[str]:
+        """The named inputs from which this step computes the column `name`, if it does."""
+        inputs, outputs = self.input_names() or (), as_names(getattr(self, "output", None) or ())
+        if name not in outputs:
+            return ()
+        return [inputs[outputs.index(name)]] if len(inputs) == len(outputs) else inputs
+
     def schema_after(self, schema: Schema, reserved: frozenset[str]) -> Schema:
         with self._named_in_errors():
             return self.output_schema(schema, self._inputs(schema, reserved))

@@ -64,6 +64,14 @@ def labelled(rows: View, y: Any = None, sample_weight: Any = None) -> View:
     return rows
 
 
+def columns_given_as(y: Any, rows: View) -> set[str]:
+    """The column of labelled `rows` that `y` was taken from, as in `fit(frame, frame["price"])`."""
+    if not isinstance(name := getattr(y, "name", None), str) or name not in rows.schema:
+        return set()
+    own, given = rows.select(name, Y).to_polars()
+    return {name} if own.equals(given) else set()
+
+
 def validation_view(validation: Any, names: Sequence[str]) -> View | None:
     """Validation data: rows that hold their labels, or a tuple `(X, y)` or `(X, y, weights)`."""
     if validation is None:
