@@ -246,3 +246,21 @@ def test_rows_are_those_of_polars():
     )
     assert list(rv.view(frame).rows()) == frame.rows()
     assert list(ROWS.rows([])) == [(), (), ()]
+
+
+def test_an_interrupted_pass_does_not_seem_complete():
+    def interrupt(batch):
+        if batch.row_ids[0] == 1:
+            raise KeyboardInterrupt
+        return batch.columns
+
+    rows = rv.View(Computed(ROWS.plan, [Formula(["n"], [ROWS.schema["n"]], interrupt)], "stop"))
+    with rv.using(batch_rows=1):
+        cursor, batches = rows.cursor(), rows.batches(1)
+        for reader, move in [(cursor, cursor.move_next), (batches, batches.__next__)]:
+            move()
+            with pytest.raises(KeyboardInterrupt):
+                move()
+            with pytest.raises(RowviewError, match="stopped at KeyboardInterrupt"):
+                move()
+            assert reader.state()["rows"] == 1

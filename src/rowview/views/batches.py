@@ -19,7 +19,7 @@ from rowview.schema import Batch, Key, Schema, Sparse, Vector
 from rowview.schema.matrices import to_csr, to_numpy
 from rowview.schema.types import is_numeric
 from rowview.views.frames import to_polars
-from rowview.views.passes import Pass
+from rowview.views.passes import Broken, Pass
 from rowview.views.running import in_multiples
 
 Format: TypeAlias = Literal["arrow", "numpy", "polars", "torch"]
@@ -34,13 +34,19 @@ class Batches:
     def __init__(self, rows: Pass, size: int, format: Format) -> None:
         size, cut = require_count("size", size, 1), _cutter(format, rows.schema)
         self._pass, self._position = rows, rows.start
-        self._batches = _cut(rows, size, cut)
+        self._batches: Generator[tuple[int, Any], None, None] | Broken = _cut(rows, size, cut)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        self._position, batch = next(self._batches)
+        try:
+            self._position, batch = next(self._batches)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._batches = Broken(error)
+            raise
         return batch
 
     def state(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from rowview.schema.schema import as_names
 from rowview.views import getters
 from rowview.views.dealing import Feed, Placed, merged
 from rowview.views.getters import Reader, VectorValue
-from rowview.views.passes import Pass
+from rowview.views.passes import Broken, Pass
 
 T = TypeVar("T")
 N = TypeVar("N", bound=np.generic)
@@ -192,7 +192,12 @@ class Cursor:
     def _next_block(self) -> bool:
         self._leave(self._rows)
         self._blocks = self._blocks or _in_blocks(self._feed.batches)
-        if (placed := next(self._blocks, None)) is None:
+        try:
+            placed = next(self._blocks, None)
+        except BaseException as error:
+            self._blocks = Broken(error)
+            raise
+        if placed is None:
             return False
         self._serial, self._block = placed
         self._row, self._rows = 0, len(self._block)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from rowview.errors import DataError, ParameterError, require_count
+from rowview.errors import DataError, ParameterError, RowviewError, require_count
 from rowview.schema import Batch
 from rowview.views.fingerprint import fingerprint
 from rowview.views.plan import Partition, Plan, Task, ready
@@ -46,6 +46,19 @@ class Pass:
                 "Resume on the same view, or leave out state= to start the pass again."
             )
         return require_count("The rows in a state", state["rows"])
+
+
+class Broken(Iterator[Any]):
+    """Takes the place of a stream that failed, which would otherwise seem to have ended."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._cause = repr(error)
+
+    def __next__(self) -> Any:
+        raise RowviewError(f"Reading stopped at {self._cause}. Start again, or from state().")
+
+    def close(self) -> None:
+        pass
 
 
 class _Run(Plan):
