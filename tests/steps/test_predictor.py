@@ -128,3 +128,12 @@ def test_state_is_carried_only_on_request():
     assert [stateful({"a": 5})["a"] for _ in range(2)] == [6, 12]
     stateful.reset()
     assert stateful({"a": 5}) == {"a": 6}
+
+
+def test_sparse_rows_are_checked_and_ready_for_json():
+    predict = rv.Concat("v", output="v").fit({"v": sp.eye_array(2)}).predictor()
+    row = {"indices": [1, 0], "values": [float("inf"), 2]}
+    assert predict({"v": row}) == {"v": {"indices": [0, 1], "values": [2, None]}}
+    for bad in ({"0": 3}, row | {"indices": [0.5, 1]}, row | {"indices": [1, 1]}):
+        with pytest.raises(SchemaError, match="distinct integers"):
+            predict({"v": bad})

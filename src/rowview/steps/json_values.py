@@ -35,6 +35,9 @@ def reader(column: Column) -> Callable[[list[Any]], tuple[Type, Values]]:
 
     def read(values: list[Any]) -> tuple[Type, Values]:
         if all(value is None or isinstance(value, plain) for value in values):
+            if plain == (dict,):
+                for row in values:
+                    _require_sparse_row(row, column.name)
             with suppress(*_REFUSED):
                 return type, pa.array(values, stored, from_pandas=True)
         return from_array(values, column)
@@ -93,13 +96,26 @@ def sample(type: Type) -> Any:
     return pa.Array.from_buffers(storage_type(type), 1, [None, zeros])[0].as_py()
 
 
+def _require_sparse_row(row: dict[Any, Any] | None, name: str) -> None:
+    """Arrow would read any other dict as an empty row, and cut the fraction off an index."""
+    if row is not None and not (
+        row.keys() == {"indices", "values"}
+        and isinstance(indices := row["indices"], list | tuple | np.ndarray)
+        and len({i for i in indices if isinstance(i, int | np.integer)}) == len(indices)
+    ):
+        raise SchemaError(
+            f'{name!r} must be {{"indices": distinct integers, "values": numbers}}, '
+            f"or a dense list, not {row!r:.60}."
+        )
+
+
 def _sparse_rows(sparse: Sparse) -> list[dict[str, list[Any]]]:
     rows = []
     for start, stop in zip(sparse.offsets[:-1], sparse.offsets[1:], strict=True):
         order = start + sparse.indices[start:stop].argsort()
-        rows.append(
-            {"indices": sparse.indices[order].tolist(), "values": sparse.values[order].tolist()}
-        )
+        values = sparse.values[order]
+        listed = values.tolist() if np.isfinite(values).all() else _plain(values.tolist())
+        rows.append({"indices": sparse.indices[order].tolist(), "values": listed})
     return rows
 
 
