@@ -217,3 +217,10 @@ def test_a_chain_goes_on_from_columns_whose_types_only_a_fit_can_tell():
     assert doubled.fit(FRAME).score(FRAME) == 1
     with pytest.raises(SchemaError, match="OneHot: It needs"):
         rv.chain(Nearest(), rv.OneHot(["prediction", "v"])).fit({"v": sp.eye(2), "label": [0, 1]})
+
+
+@pytest.mark.parametrize("container", ["pandas", "polars"])
+def test_each_column_of_an_output_frame_keeps_its_type(container):
+    model = rv.chain(rv.Cast("id", to=int), rv.Scale("a")).set_output(transform=container)
+    frame = model.fit_transform({"id": [2**60 + 1, 2], "a": [1, 3]})
+    assert (list(frame["id"]), list(frame["a"])) == ([2**60 + 1, 2], [-1, 1])
