@@ -224,3 +224,14 @@ def test_each_column_of_an_output_frame_keeps_its_type(container):
     model = rv.chain(rv.Cast("id", to=int), rv.Scale("a")).set_output(transform=container)
     frame = model.fit_transform({"id": [2**60 + 1, 2], "a": [1, 3]})
     assert (list(frame["id"]), list(frame["a"])) == ([2**60 + 1, 2], [-1, 1])
+
+
+def test_a_step_can_ask_for_smaller_batches():
+    class Hungry(Spy):
+        growth = 4
+
+    texts, sizes = [f"{i:>1000}" for i in range(2000)], []
+    for rows, largest in [(2000, 500), (10, 10)]:
+        sizes.clear()
+        seen = Hungry("text", sizes).transform(rv.view({"text": texts[:rows]})).to_polars()["seen"]
+        assert (seen.to_list(), max(sizes)) == (texts[:rows], largest)

@@ -215,7 +215,12 @@ class Step(Estimator):
 
     def formulas(self, adds: Sequence[Column]) -> list[Formula]:
         """How the new columns are computed: by default all at once, from all the inputs."""
-        return [Formula(self.inputs_.names, adds, self.apply)]
+        return [Formula(self.inputs_.names, adds, self.apply, growth=self.growth)]
+
+    @property
+    def growth(self) -> int:
+        """How many times smaller than usual a fitted step wants its batches, to bound memory."""
+        return 1
 
     def restored(self) -> None:
         self._derived = {}

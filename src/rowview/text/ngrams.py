@@ -146,6 +146,12 @@ class NGrams(Step):
         tags = frozenset({"idf"} if weighting in _WITH_IDF else ())
         return [Column(self.output, Vector(pa.float32(), (size,), sparse=True), names, tags=tags)]
 
+    @property
+    def growth(self) -> int:
+        """Each character starts a gram of every length, where words are several bytes apart."""
+        low, high = self.options_["ngram_range"]
+        return int(high - low + 1) if self.options_["analyzer"] == "char" else 1
+
     def apply(self, batch: Batch) -> Mapping[str, Sparse]:
         reader = self._reader
         counts = reader.counter.count(reader.read(batch), self._numbering())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from rowview.compute.once import Once
 from rowview.schema import Batch, Column, Vector
 from rowview.schema.batch import Values
 from rowview.views.plan import BATCH_BYTES, Batchwise, Partition, Plan, Task
+from rowview.views.source import cuts
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,14 @@ class Formula:
     """Computes the columns `adds`, row for row, from a batch that holds at least `reads`.
 
     `prepare` is called before any batch, off the thread pool, so that it may use the pool itself.
+    A formula that makes many bytes of each one that it reads gets batches `growth` times smaller.
     """
 
     reads: Sequence[str]
     adds: Sequence[Column]
     compute: Callable[[Batch], Mapping[str, Values]]
     prepare: Callable[[], object] | None = None
+    growth: int = 1
 
 
 class OnDemand(Mapping[str, Values]):
@@ -63,10 +67,19 @@ class Computed(Batchwise):
         return passed + reads, self.placed(partial(self._compute, formulas, columns))
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
-        types = [column.type for formula in self._needed(columns) for column in formula.adds]
+        formulas = self._needed(columns)
+        types = [column.type for formula in formulas for column in formula.adds]
         floats = sum(t.size or 0 for t in types if isinstance(t, Vector) and not t.sparse)
         # Sources bound a batch by what they hold; wide new vectors would take it far past that.
-        return super().tasks(partition, columns, min(max_rows, 2 * BATCH_BYTES // (floats + 1) + 1))
+        max_rows = min(max_rows, 2 * BATCH_BYTES // (floats + 1) + 1)
+        if (growth := max((formula.growth for formula in formulas), default=1)) == 1:
+            yield from super().tasks(partition, columns, max_rows)
+            return
+        needed, function = self.bind(columns)
+        for task in self.source.tasks(partition, list(dict.fromkeys(needed)), max_rows):
+            pieces = Once(partial(_divided, task, growth))
+            for i in range(growth):
+                yield partial(self._run, partial(_nth, pieces, i), function, columns)
 
     def _needed(self, columns: Sequence[str]) -> list[Formula]:
         wanted = set(columns)
@@ -81,6 +94,20 @@ class Computed(Batchwise):
 
     def __str__(self) -> str:
         return self.title
+
+
+def _divided(task: Task, parts: int) -> list[Batch]:
+    """A task's batch in up to this many pieces of equal weight. A light one stays whole."""
+    batch = task()
+    arrays = [*map(batch.arrow, batch.columns)]
+    ranges = cuts(arrays, len(batch), BATCH_BYTES // parts, len(batch) + 1)
+    edges = [start for start, _ in ranges][:parts] or [0]
+    return [batch.slice(start, stop) for start, stop in pairwise([*edges, len(batch)])]
+
+
+def _nth(pieces: Callable[[], list[Batch]], i: int) -> Batch:
+    found = pieces()
+    return found[i] if i < len(found) else Batch.empty(found[0].schema, ())
 
 
 def recalled(adds: Sequence[Column], compute_all: Callable[[], Batch]) -> Formula:
