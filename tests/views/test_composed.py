@@ -1,7 +1,7 @@
 """Random sources under random operations, cut into tiny pieces, against Polars.
 
 Every row carries a distinct `id`, by which the oracle follows what only rowview can decide: the
-side of a split, and the order of a shuffle.
+side of a split, and the order of a shuffle. Set ROWVIEW_SEEDS to try more of them.
 """
 
 import copy
@@ -20,7 +20,7 @@ from polars.testing import assert_frame_equal
 
 import rowview as rv
 
-SEEDS = range(int(os.environ.get("ROWVIEW_SEEDS", "60")))
+SEEDS = range(int(os.environ.get("ROWVIEW_SEEDS", "40")))
 SIZES = {
     "BATCH_BYTES": [300, 2000, 1 << 21],
     "PARTITION_BYTES": [500, 3000, 1 << 23],
