@@ -197,7 +197,7 @@ def test_a_map_takes_several_columns_and_cannot_change_them():
         ),
         (rv.Lookup("city", {"city": [1]}), SchemaError, "the table has city: int64"),
         (rv.Map("x", lambda x: x[:1]), DataError, "gave 1 rows for 6"),
-        (rv.Map("x", lambda x: [str(v) for v in x]), SchemaError, "give its type="),
+        (rv.Map("x", lambda x: [None] * len(x)), SchemaError, "give its type="),
     ],
     ids=lambda value: type(value).__name__,
 )

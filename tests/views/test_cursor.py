@@ -130,7 +130,7 @@ def test_dense_and_sparse_vectors_convert_alike(container):
     for item in (float, np.float32, int, np.uint16):
         found = np.array([value.dense() for value in read_vectors(container(matrix), item)])
         np.testing.assert_array_equal(found, matrix.astype(item), strict=True)
-    with pytest.raises(DataError, match="cannot be uint8.* 300"):
+    with pytest.raises(DataError, match=r"cannot be uint8.* 300"):
         read_vectors(container(matrix), np.uint8)
 
 

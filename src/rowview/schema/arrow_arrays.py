@@ -81,7 +81,9 @@ def _scalars(array: pa.Array, type: Type) -> Dense:
         if ends["min"] is not None and not 0 <= ends["min"] <= ends["max"] < (type.count or 0):
             raise DataError(f"A column of {type} holds keys from {ends['min']} to {ends['max']}.")
         array = array if valid is None else array.fill_null(-1)
-    elif pa.types.is_decimal(type) and type.scale == 0:  # ids, which floats would merge
+    elif (
+        pa.types.is_decimal(type) and getattr(type, "scale", None) == 0
+    ):  # ids, which floats would merge
         try:
             array = array.cast(pa.int64()).fill_null(0)
         except pa.ArrowInvalid:

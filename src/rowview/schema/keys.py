@@ -21,8 +21,8 @@ _EXACT_FLOATS = 2**53
 class KeyIndex:
     """Numbers distinct values from 0 in order of first sight, and finds them again exactly.
 
-    Nulls, NaN, missing keys and unknown values get -1. Numbers match by value whatever their width, so 2.0 finds
-    2. `find` may be called from many threads; `add` from one.
+    Nulls, NaN, missing keys and unknown values get -1. Numbers match by value whatever their
+    width, so 2.0 finds 2. `find` may be called from many threads; `add` from one.
     """
 
     def __init__(self, type: Type) -> None:

@@ -150,7 +150,7 @@ class NGrams(Step):
     def growth(self) -> int:
         """Each character starts a gram of every length, where words are several bytes apart."""
         low, high = self.options_["ngram_range"]
-        return int(high - low + 1) if self.options_["analyzer"] == "char" else 1
+        return min(high - low + 1, 16) if self.options_["analyzer"] == "char" else 1
 
     def apply(self, batch: Batch) -> Mapping[str, Sparse]:
         reader = self._reader

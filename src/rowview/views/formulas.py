@@ -101,7 +101,8 @@ def _divided(task: Task, parts: int) -> list[Batch]:
     batch = task()
     arrays = [*map(batch.arrow, batch.columns)]
     ranges = cuts(arrays, len(batch), BATCH_BYTES // parts, len(batch) + 1)
-    edges = [start for start, _ in ranges][:parts] or [0]
+    starts = [start for start, _ in ranges] or [0]
+    edges = starts[:: -(-len(starts) // parts)]
     return [batch.slice(start, stop) for start, stop in pairwise([*edges, len(batch)])]
 
 
