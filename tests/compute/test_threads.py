@@ -1,5 +1,6 @@
 import io
 import threading
+import time
 
 import pytest
 
@@ -57,3 +58,19 @@ def test_only_long_work_on_a_terminal_shows_a_bar(monkeypatch, is_terminal, quie
     with progress.Progress("Fitting", 10) as bar:
         bar.advance(5)
     assert ("Fitting" in screen.getvalue()) == shown
+
+
+def test_a_workers_own_pass_stops_with_the_pool():
+    started, done = threading.Event(), []
+
+    def work(item):
+        if item == "fails":
+            started.wait()
+            raise KeyboardInterrupt
+        for _ in ordered_map(time.sleep, [0.01] * 2000):
+            started.set()
+        done.append(item)
+
+    with rv.using(threads=2), pytest.raises(KeyboardInterrupt):
+        list(ordered_map(work, ["fails", "long"]))
+    assert not done

@@ -10,7 +10,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
 from rowview.compute.settings import in_force, settings
@@ -19,6 +19,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _NAME = "rowview-worker"
+_disbanded: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("rowview.disbanded")
 
 
 class Team:
@@ -27,11 +28,13 @@ class Team:
     def __init__(self) -> None:
         self.size = settings().threads
         self._pool = ThreadPoolExecutor(self.size, _NAME)
+        self._left = threading.Event()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._left.set()
         # The garbage collector may close an abandoned stream on a worker, which cannot join itself.
         on_worker = threading.current_thread().name.startswith(_NAME)
         self._pool.shutdown(wait=not on_worker, cancel_futures=True)
@@ -44,7 +47,7 @@ class Team:
         return [future.result() for future in [self.submit(function, item) for item in items]]
 
     def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
-        return self._pool.submit(contextvars.copy_context().run, _alone, function, item)
+        return self._pool.submit(contextvars.copy_context().run, _alone, self._left, function, item)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
@@ -55,7 +58,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, 
     items = itertools.chain(iter(first), items)
     del first  # the items may be large
     if alone:
-        yield from map(function, items)
+        yield from map(function, map(_unless_disbanded, items))
         return
     with Team() as team:
         running: deque[Future[R]] = deque()
@@ -67,6 +70,14 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, 
             yield running.popleft().result()
 
 
-def _alone(function: Callable[[T], R], item: T) -> R:
+def _unless_disbanded(item: T) -> T:
+    """A worker hears no Ctrl-C, so one in a long pass of its own stops once its team is left."""
+    if (left := _disbanded.get(None)) is not None and left.is_set():
+        raise CancelledError
+    return item
+
+
+def _alone(left: threading.Event, function: Callable[[T], R], item: T) -> R:
+    _disbanded.set(left)
     with in_force(dataclasses.replace(settings(), threads=1, executor=None)):
         return function(item)
