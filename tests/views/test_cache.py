@@ -15,6 +15,7 @@ from rowview.schema import Dense
 from rowview.views.formulas import Computed, Formula
 from rowview.views.running import collect
 from rowview.views.store import Store
+from tests.support import Spy
 
 FRAME = pl.DataFrame({"n": range(1000)}).with_columns(text=pl.col("n").cast(str))
 
@@ -164,3 +165,9 @@ def test_a_fork_spills_to_a_file_of_its_own(monkeypatch):
     childs = store.put(batch)
     assert childs.place.file is not parents.place.file
     assert store.get(parents).arrow("n") == store.get(childs).arrow("n") == batch.arrow("n")
+
+
+def test_a_lazy_frame_keeps_the_settings_that_it_was_made_under():
+    sizes = []
+    assert len(Spy("n", sizes).transform(rv.view(FRAME)).to_lazy().collect()) == 1000
+    assert max(sizes) == 64

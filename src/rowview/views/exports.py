@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
@@ -41,15 +42,24 @@ def to_table(plan: Plan) -> pa.Table:
 
 def to_lazy(plan: Plan) -> pl.LazyFrame:
     schema = to_polars(storage_schema(plan.schema).empty_table()).schema
-    return register_io_source(partial(_scan, plan), schema=schema, explain_name="rowview")
+    return register_io_source(
+        partial(_scan, plan, copy_context()), schema=schema, explain_name="rowview"
+    )
 
 
 def _scan(
-    plan: Plan, columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: object
+    plan: Plan,
+    caller: Context,
+    columns: list[str] | None,
+    predicate: pl.Expr | None,
+    rows: int | None,
+    _: object,
 ) -> Iterator[pl.DataFrame]:
     """What Polars asks of a source: the first `rows`, then those of them that pass `predicate`."""
     names = plan.schema.names if columns is None else columns
-    for frame in map_batches(plan if rows is None else Head(plan, rows), names, _frame):
+    frames = map_batches(plan if rows is None else Head(plan, rows), names, _frame)
+    context = caller.copy()  # Polars' own threads know nothing of `using`
+    while (frame := context.run(next, frames, None)) is not None:
         yield frame if predicate is None else frame.filter(predicate)
 
 
