@@ -11,6 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Self, TypeVar
 
 from rowview.compute.settings import in_force, settings
@@ -44,7 +45,7 @@ class Team:
         items = list(items)
         if self.size == 1 or len(items) == 1:
             return [function(item) for item in items]
-        return [future.result() for future in [self.submit(function, item) for item in items]]
+        return [_result(future) for future in [self.submit(function, item) for item in items]]
 
     def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
         return self._pool.submit(contextvars.copy_context().run, _alone, self._left, function, item)
@@ -65,9 +66,17 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, 
         for item in items:
             running.append(team.submit(function, item))
             if len(running) > team.size:
-                yield running.popleft().result()
+                yield _result(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield _result(running.popleft())
+
+
+def _result(future: Future[R]) -> R:
+    """Waits in short spells, as Polars' handler of Ctrl-C does not end a wait without a limit."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(timeout=0.1)
+    return future.result()
 
 
 def _unless_disbanded(item: T) -> T:
