@@ -11,13 +11,14 @@ from rowview.compute.kernels import Array
 from rowview.errors import SchemaError
 from rowview.neural import codings
 from rowview.neural.codings import Numbers, is_sequence, items_of
+from rowview.neural.encoder import Encoding, require_sequence
 from rowview.neural.evaluation import Evaluated
 from rowview.neural.examples import Examples
 from rowview.neural.heads import Logistic, Softmax, SquaredError
 from rowview.neural.inputs import Inputs
 from rowview.neural.layout import Memory
 from rowview.neural.network import Network
-from rowview.neural.step import Encoding, Runner, require_sequence
+from rowview.neural.step import Runner
 from rowview.schema import Batch, Buffers, Column, Dense, Ragged, Schema, Type, Vector
 from rowview.schema.batch import Values
 from rowview.schema.types import describe, is_category, is_numeric

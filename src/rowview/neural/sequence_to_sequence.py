@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rowview.neural.encoder import Encoding, require_sequence
 from rowview.neural.examples import Examples
 from rowview.neural.inputs import Inputs
 from rowview.neural.layout import Memory
 from rowview.neural.network import Network
 from rowview.neural.options import is_size, require_list
 from rowview.neural.search import beam_search
-from rowview.neural.step import Encoding, Runner, require_sequence
+from rowview.neural.step import Runner
 from rowview.neural.writer import Writer
 from rowview.schema import VARIABLE, Batch, Column, Dense, Ragged, Schema, Vector
 from rowview.schema.batch import Values

@@ -13,10 +13,10 @@ from rowview.neural import codings
 from rowview.neural.bodies import Layer
 from rowview.neural.codings import Tokens, is_sequence
 from rowview.neural.decoders import Decoder
+from rowview.neural.encoder import MAKING_LISTS
 from rowview.neural.evaluation import Evaluated
 from rowview.neural.inputs import Embedding
 from rowview.neural.layout import Layout
-from rowview.neural.step import MAKING_LISTS
 from rowview.schema import Batch, Column, Dense, Key, Ragged, Schema, Type
 from rowview.schema.arrow_arrays import to_buffers
 from rowview.schema.arrow_types import read_type, storage_type

@@ -3,7 +3,6 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -29,7 +28,6 @@ from rowview.neural.trainer import Trainer
 from rowview.schema import Batch, Buffers, Column, Dense, Ragged, Schema, Type, Vector
 from rowview.schema.batch import Values
 from rowview.schema.schema import as_names
-from rowview.steps.parameters import require_choice, require_integer
 from rowview.steps.step import Step, derived
 from rowview.steps.stopping import held_out
 from rowview.steps.training import Training, row_weights
@@ -37,9 +35,6 @@ from rowview.views.view import View
 
 STEPS_AT_ONCE = 2048
 """The size of a minibatch outside training."""
-MAKING_LISTS = (
-    'Make lists of text with Polars\' .str.split(" "), and of vectors with .arr.to_list().'
-)
 
 Reading: TypeAlias = Callable[[Network, Examples, Memory | None], Buffers]
 """Computes one result for each row of a minibatch."""
@@ -274,51 +269,6 @@ class NeuralStep(Options, Step):
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.string = True
         return tags
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Encoding(NeuralStep):
-    """A step whose body reads its features, and may read ahead in them.
-
-    Attributes:
-        bidirectional: Recurrent layers also read backward, and so are twice as wide.
-        look_ahead: How many later steps to set beside each step of a sequence.
-    """
-
-    bidirectional: bool = False
-    look_ahead: int = 0
-
-    def check_parameters(self) -> None:
-        super().check_parameters()
-        require_choice(self, "bidirectional", True, False)
-        require_integer(self, "look_ahead", 0)
-
-    def check_inputs(self, inputs: Schema, schema: Schema) -> None:
-        for name in ("bidirectional", "look_back", "look_ahead", "recurrent_layers"):
-            if getattr(self, name):
-                require_sequence(inputs, f"{name}={getattr(self, name)}")
-
-    def encoder(self, inputs: Inputs) -> Body:
-        return self.stack(
-            inputs.width,
-            self.layers(self.has_steps),
-            context=(self.look_back, self.look_ahead),
-            bidirectional=self.bidirectional,
-            direct=self.direct,
-        )
-
-    def summary_width(self, body: Body) -> int:
-        return body.width * (1 + self.has_steps)
-
-    def why_not_in_pieces(self) -> str | None:
-        return "bidirectional or look_ahead" if self.network.body.looks_ahead else None
-
-
-def require_sequence(inputs: Schema, what: str) -> None:
-    if not any(is_sequence(column.type) for column in inputs):
-        raise SchemaError(
-            f"{what} needs a column of lists, and finds none in {inputs}. {MAKING_LISTS}"
-        )
 
 
 def require_aligned(offsets: Mapping[str, Array]) -> None:

@@ -12,6 +12,7 @@ from rowview.compute.kernels import Array
 from rowview.errors import DataError, ParameterError
 from rowview.neural import codings
 from rowview.neural.crf import CRF
+from rowview.neural.encoder import Encoding, require_sequence
 from rowview.neural.evaluation import count_mistakes
 from rowview.neural.examples import Examples, known_rows
 from rowview.neural.heads import Head, Logistic, Softmax
@@ -21,7 +22,7 @@ from rowview.neural.network import Encoded, Network
 from rowview.neural.options import is_size, require_list
 from rowview.neural.search import beam_search
 from rowview.neural.sequences import SequenceModel, by_step
-from rowview.neural.step import Encoding, Runner, require_sequence
+from rowview.neural.step import Runner
 from rowview.schema import VARIABLE, Batch, Column, Dense, Ragged, Schema, Vector
 from rowview.schema.batch import Values
 from rowview.steps.parameters import require_choice, require_integer
