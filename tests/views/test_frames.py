@@ -152,3 +152,10 @@ def test_times_of_two_kinds_are_refused(make, first):
     assert rv.view({"t": make([first, None, pd.NaT])}).count() == 3
     with pytest.raises(SchemaError, match="mixes"):
         rv.view({"t": make([first, dt.datetime(2024, 1, 2, 23, 30)])})
+
+
+def test_whole_decimals_of_any_length_leave_exactly():
+    values = [decimal.Decimal(10**30), decimal.Decimal(10**30 + 1), None]
+    rows = rv.view({"id": values})
+    assert rows.to_numpy("id").tolist() == values
+    assert rows.describe()["distinct"].item() == 2

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
@@ -30,6 +32,8 @@ def to_numpy(batch: Batch, name: str) -> Array:
     item = type.item if isinstance(type, Vector) else type
     if is_time(item) and isinstance(times := batch[name], Dense):
         return times.values
+    if getattr(type, "scale", None) == 0 and _is_beyond_64_bits(batch.arrow(name)):
+        return batch.arrow(name).to_numpy(zero_copy_only=False)
     if isinstance(item, Key) or is_number(item):
         match batch[name]:
             case Sparse() as sparse:
@@ -120,6 +124,10 @@ def feature_names(column: Column) -> list[str]:
 def require_numeric(column: Column) -> None:
     if not is_numeric(column.type):
         raise SchemaError(f"A matrix holds numbers and vectors of numbers, not {column}.")
+
+
+def _is_beyond_64_bits(whole: pa.Array) -> bool:
+    return any(abs(end or 0) >= 2**63 for end in pc.min_max(whole).as_py().values())
 
 
 def _block(batch: Batch, name: str) -> Matrix:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from rowview.compute.hashing import salted
 from rowview.compute.kernels import Array, frozen
 from rowview.compute.moments import merge_moments, moments_of
-from rowview.schema import Batch, Column, Key, Type, Vector
+from rowview.schema import TEXT, Batch, Column, Key, Type, Vector
 from rowview.schema.arrow_arrays import to_buffers
 from rowview.schema.keys import hash_values
 from rowview.schema.types import describe, is_category, is_number, is_text, is_time
@@ -86,6 +86,8 @@ def _summarize(array: pa.Array, type: Type) -> _Summary:
         values, counts = pc.value_counts(values).flatten()
         found.tally = _if_small(pa.table({"value": values, "count": counts}))
     if is_category(type):
+        if pa.types.is_decimal(values.type):  # which may be too long for any number
+            values, type = values.cast(TEXT), TEXT
         found.hashes = _least(salted(hash_values(to_buffers(values, type)), 0))
     return found
 
