@@ -261,3 +261,9 @@ def test_map_does_not_parse_text_that_it_took_for_numbers():
 def test_a_null_beside_a_nan_does_not_change_it():
     rows = rv.view({"a": np.array([np.nan, 1]), "b": [1, None]})
     np.testing.assert_equal(column(rv.Concat(), "features", rows), [[np.nan, 1], [1, None]])
+
+
+def test_lists_of_numbers_may_happen_to_be_equally_long():
+    step = rv.OneHot("ids", sparse_output=False).fit({"ids": [[1, 2], [3]]})
+    assert step.transform({"ids": [[3, 3], [1, 9]]}).tolist() == [[0, 0, 2], [1, 0, 0]]
+    assert step.transform({"ids": [None]}).tolist() == [[0, 0, 0]]

@@ -11,16 +11,15 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar
 
 import polars as pl
-import pyarrow as pa
 
 from rowview.compute.cluster import on_one_worker
 from rowview.compute.settings import using
 from rowview.errors import SchemaError
 from rowview.schema import Batch, Column, Schema, Type, Vector
-from rowview.schema.arrow_types import storage_type
+from rowview.schema.arrow_types import conform
 from rowview.schema.batch import Values
 from rowview.schema.schema import as_names
-from rowview.schema.types import can_stand_for, describe, is_null, is_number
+from rowview.schema.types import VARIABLE, can_stand_for, describe, is_null, is_number, same
 from rowview.steps.estimator import Estimator, Fit, wrong_width
 from rowview.steps.training import SAMPLE_WEIGHT, Training, Y
 from rowview.views.formulas import Computed, Formula, recalled
@@ -251,6 +250,10 @@ class Step(Estimator):
     def _as_fitted(self, given: Column, fitted: Column) -> Column:
         if is_null(given.type):
             return fitted
+        if isinstance(given.type, Vector) and getattr(fitted.type, "is_variable", False):
+            shape = (VARIABLE, *given.type.shape[1:])
+            if not given.type.sparse:  # lists that happen to be equally long
+                given = dataclasses.replace(given, type=Vector(given.type.item, shape))
         if can_stand_for(given.type, fitted.type):
             return given
         fix = "Cast it, or fit again."
@@ -262,10 +265,11 @@ class Step(Estimator):
         )
 
     def _with_nulls_typed(self, rows: View) -> View:
-        """A column with nothing but nulls has no type of its own, and takes the fitted one."""
-        blank = [c for c in self.inputs_ if is_null(rows.schema[c.name].type)]
-        formula = Formula((), blank, functools.partial(_nulls, blank))
-        return View(Computed(rows.plan, [formula], "give nulls a type")) if blank else rows
+        """Nothing but nulls, or lists of one length, take the type that the fit saw."""
+        wanted = (self._as_fitted(rows.schema[column.name], column) for column in self.inputs_)
+        changed = [c for c in wanted if not same(c.type, rows.schema[c.name].type)]
+        formula = Formula([c.name for c in changed], changed, functools.partial(_retyped, changed))
+        return View(Computed(rows.plan, [formula], "take the fitted types")) if changed else rows
 
     def _held_out(self, validation: View, training: Schema) -> View:
         """Validation rows, checked, with their label and weight named as in training."""
@@ -337,5 +341,5 @@ def _learn_noting_warnings(step: S, data: Training) -> tuple[S, list[Warning | s
     return step, [warning.message for warning in warned]
 
 
-def _nulls(columns: Sequence[Column], batch: Batch) -> Mapping[str, Values]:
-    return {column.name: pa.nulls(len(batch), storage_type(column.type)) for column in columns}
+def _retyped(columns: Sequence[Column], batch: Batch) -> Mapping[str, Values]:
+    return {column.name: conform(batch.arrow(column.name), column.type) for column in columns}
