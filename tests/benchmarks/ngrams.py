@@ -126,6 +126,19 @@ def streaming(data):
             print(f"Hashing {size:.0f} MB of Parquet in groups of {group:,} rows: {peak:.0f} MB")
 
 
+def streaming_characters(data):
+    news = pq.read_table(data / NEWS, columns=["text"])
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = (str(Path(folder) / name) for name in ("in.parquet", "out.parquet"))
+        pq.write_table(news.take(np.tile(np.arange(len(news)), 2)), source, use_dictionary=False)
+        peak = peak_megabytes(
+            "import rowview as rv\n"
+            "step = rv.NGrams('text', analyzer='char', ngram_range=(3, 5), hash_bits=20)\n"
+            f"with rv.using(threads=2): step.transform(rv.read({source!r})).write({target!r})"
+        )
+        print(f"Hashing character 3-5-grams of Parquet: {peak:.0f} MB")
+
+
 def compiling(_):
     code = (
         "import time, rowview as rv; step = rv.NGrams(ngram_range=(1, 2), weighting='tfidf')\n"
@@ -141,5 +154,14 @@ def compiling(_):
 
 if __name__ == "__main__":
     main(
-        tfidf, non_ascii, characters, short_texts, transform, hashing, memory, streaming, compiling
+        tfidf,
+        non_ascii,
+        characters,
+        short_texts,
+        transform,
+        hashing,
+        memory,
+        streaming,
+        streaming_characters,
+        compiling,
     )
