@@ -31,7 +31,7 @@ def text(data):
     for title, frame in {"a question": questions, "a post": posts}.items():
         frame = frame.select("text", label=pl.col("label").rank("dense") % 2 == 0)
         words = rv.NGrams("text", ngram_range=(1, 2), weighting="tfidf")
-        ours = rv.chain(words, rv.FMClassifier()).fit(frame.head(5000)).predictor()
+        ours = rv.chain(words, rv.FMClassifier("ngrams")).fit(frame.head(5000)).predictor()
         theirs = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression())
         theirs.fit(frame["text"].head(5000), frame["label"].head(5000))
         contestants = [ours, lambda row, theirs=theirs: theirs.predict_proba([row["text"]])]

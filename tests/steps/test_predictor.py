@@ -71,6 +71,12 @@ def test_values_come_and_go_as_json(column, good, bad):
         predictor({"x": bad})
 
 
+def test_bytes_leave_as_base64_and_broken_text_is_refused():
+    assert Spy("x", []).fit({"x": [b""]}).predictor()({"x": b"\xff"}) == {"seen": "/w=="}
+    with pytest.raises(SchemaError, match="'x'"):
+        Spy("x", []).fit({"x": ["a"]}).predictor()({"x": "\ud800"})
+
+
 def test_it_keeps_its_model_and_serves_many_threads(model):
     predictor = pickle.loads(pickle.dumps(model.predictor("prediction")))
     kept = model.predictor("prediction")

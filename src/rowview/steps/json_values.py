@@ -1,5 +1,6 @@
 """A column of Python values, as JSON gives and takes them, to and from a batch."""
 
+import base64
 import datetime as dt
 import decimal
 import math
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rowview.compute.kernels import frozen
 from rowview.errors import SchemaError
-from rowview.schema import Batch, Column, Dense, Key, Sparse, Type, Vector
+from rowview.schema import Batch, Column, Dense, Key, Sparse, Text, Type, Vector
 from rowview.schema.arrow_types import conform, read_type, storage_type
 from rowview.schema.batch import Values
 from rowview.schema.types import describe, is_integer, is_null, is_text, is_time
@@ -33,7 +35,13 @@ def reader(column: Column) -> Callable[[list[Any]], tuple[Type, Values]]:
     elif is_time(type):
         plain = ()
 
+    is_one_text = is_text(type)
+
     def read(values: list[Any]) -> tuple[Type, Values]:
+        if is_one_text and len(values) == 1 and isinstance(values[0], str):
+            with suppress(UnicodeError):  # the usual request, for which Arrow is a detour
+                data = np.frombuffer(values[0].encode(), np.uint8)
+                return type, Text(frozen(np.array([0, len(data)], np.int64)), data)
         if all(value is None or isinstance(value, plain) for value in values):
             if plain == (dict,):
                 for row in values:
@@ -129,6 +137,8 @@ def _plain(value: Any) -> Any:
     match value:
         case float():
             return value if math.isfinite(value) else None
+        case str() | int() | None:
+            return value
         case list():
             return [_plain(item) for item in value]
         case dict():
@@ -137,6 +147,8 @@ def _plain(value: Any) -> Any:
             return value.isoformat()
         case dt.timedelta():
             return value.total_seconds()
+        case bytes():
+            return base64.b64encode(value).decode()
         case decimal.Decimal():
             return str(value)
     return value

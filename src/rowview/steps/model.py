@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import expit
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
@@ -169,7 +170,7 @@ class Model(Step):
         scores = log_odds.astype(np.float64, copy=False)
         return OnDemand(
             {
-                "prediction": lambda: self.labels_.take(_best(scores)),
+                "prediction": lambda: _taken(self.labels_, _best(scores)),
                 "probability": lambda: Dense(_from_log_odds(scores)),
                 "score": lambda: Dense(scores),
             }
@@ -231,8 +232,13 @@ def _best(scores: Array) -> Array:
     return (scores > 0).astype(np.int32) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
+def _taken(labels: pa.Array, keys: Array) -> pa.Array:
+    """For one row, Arrow's `take` would cost more than the model does."""
+    return labels.slice(int(keys[0]), 1) if len(keys) == 1 else labels.take(keys)
+
+
 def _from_log_odds(scores: Array) -> Array:
     if scores.ndim == 1:
-        return np.exp(-np.logaddexp(0, -scores))
+        return expit(scores)
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
