@@ -177,6 +177,20 @@ def as_written(_: Any) -> Any:
     return types.void(), emit
 
 
+@intrinsic
+def copy(_: Any, source: Any, start: Any, out: Any, at: Any, count: Any) -> Any:
+    """out[at : at + count] = source[start : start + count]. A loop is slow on the last items."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        from_, to = (
+            builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+            for kind, array, index in ((source, *args[:2]), (out, *args[2:4]))
+        )
+        cgutils.raw_memcpy(builder, to, from_, args[4], source.dtype.bitwidth // 8)
+
+    return types.void(source, types.intp, out, types.intp, types.intp), emit
+
+
 def _is_flat_float32(array: Any) -> bool:
     return (array.dtype, array.ndim, array.layout) == (types.float32, 1, "C")
 

@@ -2,6 +2,7 @@
 
 from rowview.schema.batch import Batch
 from rowview.schema.buffers import Buffers, Dense, Ragged, Sparse, Text
+from rowview.schema.on_gpu import OnGpu
 from rowview.schema.schema import Column, Schema
 from rowview.schema.types import TEXT, VARIABLE, Key, Type, Vector
 
@@ -13,6 +14,7 @@ __all__ = [
     "Column",
     "Dense",
     "Key",
+    "OnGpu",
     "Ragged",
     "Schema",
     "Sparse",

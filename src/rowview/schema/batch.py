@@ -1,7 +1,7 @@
 """A run of rows: what views stream and steps read."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,11 @@ from rowview.compute.kernels import Array
 from rowview.schema.arrow_arrays import to_arrow, to_buffers
 from rowview.schema.arrow_types import storage_type
 from rowview.schema.buffers import Buffers, Dense, Ragged, Sparse, Text
+from rowview.schema.on_gpu import OnGpu, is_dense_on_gpu
 from rowview.schema.schema import Schema
 from rowview.schema.types import Key
 
-Values: TypeAlias = Buffers | pa.Array
+Values: TypeAlias = Buffers | OnGpu | pa.Array
 B = TypeVar("B", Dense, Text, Ragged, Sparse)
 
 
@@ -22,6 +23,7 @@ class Batch:
 
     A column stays in the form it came in, buffers from a step or an Arrow array from a source,
     until someone asks for the other. So a column that is only passed along costs nothing.
+    One in a GPU's memory likewise stays there until it is asked for here.
     `schema` gives the types, and may describe more columns than the batch holds.
     """
 
@@ -35,9 +37,14 @@ class Batch:
 
     def __getitem__(self, name: str) -> Buffers:
         column = self.columns[name]
-        return (
-            to_buffers(column, self.schema[name].type) if isinstance(column, pa.Array) else column
-        )
+        if isinstance(column, pa.Array):
+            return to_buffers(column, self.schema[name].type)
+        return column.to_host() if isinstance(column, OnGpu) else column
+
+    def on_gpu(self, name: str) -> Any:
+        """A column's buffers as CuPy arrays. They are copied only if they are not there yet."""
+        column = self.columns[name]
+        return (column if isinstance(column, OnGpu) else OnGpu.of(self[name])).buffers
 
     def get(self, name: str, layout: type[B]) -> B:
         """A column whose layout the caller knows from its type."""
@@ -47,7 +54,9 @@ class Batch:
 
     def arrow(self, name: str) -> pa.Array:
         column = self.columns[name]
-        return column if isinstance(column, pa.Array) else to_arrow(column, self.schema[name].type)
+        if isinstance(column, pa.Array):
+            return column
+        return to_arrow(self[name], self.schema[name].type)
 
     def decoded(self, name: str) -> pa.Array:
         """Like `arrow`, but a key column gives the values that its keys stand for."""
@@ -67,14 +76,14 @@ class Batch:
             return self
         rows = slice(start, stop)
         columns = {
-            name: column[rows] if isinstance(column, Dense) else self.arrow(name)[rows]
+            name: column[rows] if isinstance(column, Dense) else self._movable(name)[rows]
             for name, column in self.columns.items()
         }
         return Batch(self.schema, columns, self.row_ids[rows])
 
     def take(self, positions: Array) -> "Batch":
         rows = pa.array(positions)
-        columns = {name: self.arrow(name).take(rows) for name in self.columns}
+        columns = {name: self._movable(name).take(rows) for name in self.columns}
         return Batch(self.schema, columns, self.row_ids[positions])
 
     def filter(self, keep: Array) -> "Batch":
@@ -93,10 +102,17 @@ class Batch:
         columns = {name: _joined(batches, name) for name in first.columns}
         return Batch(first.schema, columns, np.concatenate([batch.row_ids for batch in batches]))
 
+    def _movable(self, name: str) -> Any:
+        """A column in a form that can be sliced, and has `take`."""
+        column = self.columns[name]
+        return column if is_dense_on_gpu(column) else self.arrow(name)
+
 
 def _joined(batches: Sequence[Batch], name: str) -> Values:
     columns = (batch.columns[name] for batch in batches)
     whole = [each.values for each in columns if isinstance(each, Dense) and each.valid is None]
     if len(whole) == len(batches):
         return Dense(np.concatenate(whole))
+    if all(is_dense_on_gpu(batch.columns[name]) for batch in batches):
+        return OnGpu.concat([batch.on_gpu(name) for batch in batches])
     return pa.concat_arrays([batch.arrow(name) for batch in batches])

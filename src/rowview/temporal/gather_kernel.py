@@ -1,15 +1,10 @@
 """Copying windows out of a grid. `windows_kernel` describes the grid and its spans."""
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from rowview.compute.hashing import combine
 from rowview.compute.kernels import CACHE_LINE, Array, body, kernel
-from rowview.compute.lanes import prefetch
+from rowview.compute.lanes import copy, prefetch
 from rowview.temporal.windows_kernel import COUNT, FLOOR, ORIGIN, READING, SERIES
 
 READINGS = 6
@@ -79,10 +74,10 @@ def gather_window(
                 reading += size
         elif table < 3:
             _fetch(numbers[table], (coming + shift) * columns, steps * columns)
-            _copy_rows(numbers[table], columns, first, floor, steps, width, words, at)
+            copy_rows(numbers[table], columns, first, floor, steps, width, words, at)
         else:
             _fetch(masks[table - 3], (coming + shift) * columns, steps * columns)
-            _copy_rows(masks[table - 3], columns, first, floor, steps, width, out, at)
+            copy_rows(masks[table - 3], columns, first, floor, steps, width, out, at)
 
 
 @body
@@ -94,7 +89,7 @@ def _fetch(table: Array, start: int, count: int) -> None:
 
 
 @body
-def _copy_rows(
+def copy_rows(
     table: Array, columns: int, first: int, floor: int, steps: int, width: int, out: Array, at: int
 ) -> None:
     """out[at:] = the last `width` columns of `steps` rows from `first`; 0 above `floor`."""
@@ -107,23 +102,9 @@ def _copy_rows(
         for item in range(steps * width):
             out[np.uint64(at + item)] = 1
     elif width == columns:
-        _copy(table, start, out, at, steps * width)
+        copy(table, start, out, at, steps * width)
     else:
         for slot in range(width):
             for step in range(steps):
                 value = table[np.uint64(start + step * columns + slot)]
                 out[np.uint64(at + step * width + slot)] = value
-
-
-@intrinsic
-def _copy(_: Any, source: Any, start: Any, out: Any, at: Any, count: Any) -> Any:
-    """out[at : at + count] = source[start : start + count]. A loop is slow on the last items."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        from_, to = (
-            builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-            for kind, array, index in ((source, *args[:2]), (out, *args[2:4]))
-        )
-        cgutils.raw_memcpy(builder, to, from_, args[4], source.dtype.bitwidth // 8)
-
-    return types.void(source, types.intp, out, types.intp, types.intp), emit

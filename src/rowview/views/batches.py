@@ -17,6 +17,7 @@ from rowview.compute.threads import ordered_map
 from rowview.errors import DataError, ParameterError, SchemaError, import_extra, require_count
 from rowview.schema import Batch, Key, Schema, Sparse, Vector
 from rowview.schema.matrices import to_csr, to_numpy
+from rowview.schema.on_gpu import is_dense_on_gpu
 from rowview.schema.types import is_numeric
 from rowview.views.frames import to_polars
 from rowview.views.passes import Broken, Pass
@@ -123,8 +124,27 @@ def _matrix(block: Batch, name: str) -> Any:
 
 
 def _tensors(torch: Any, block: Batch, size: int) -> Iterator[dict[str, Any]]:
+    if any(map(is_dense_on_gpu, block.columns.values())):
+        yield from _gpu_tensors(torch, block, size)
+        return
     for arrays in _arrays(block, size):
         yield {name: _tensor(torch, name, values) for name, values in arrays.items()}
+
+
+def _gpu_tensors(torch: Any, block: Batch, size: int) -> Iterator[dict[str, Any]]:
+    """Columns on the GPU reach torch through DLPack, and the others follow them there."""
+    there = {n: block.on_gpu(n) for n, column in block.columns.items() if is_dense_on_gpu(column)}
+    device = torch.from_dlpack(next(iter(there.values())).values).device
+    # A copy, as the memory may be a user's frame.
+    whole = {n: torch.from_dlpack(c.values.copy()) for n, c in there.items() if c.valid is None}
+    others = _arrays(block.select(name for name in block.columns if name not in whole), size)
+    for start, arrays in zip(range(0, len(block), size), others, strict=True):
+        yield {
+            name: whole[name][start : start + size]
+            if name in whole
+            else _tensor(torch, name, arrays[name]).to(device)
+            for name in block.columns
+        }
 
 
 def _tensor(torch: Any, name: str, values: Any) -> Any:
