@@ -9,7 +9,7 @@ from rowview.compute.files import PathLike
 from rowview.views import formats, sql
 from rowview.views.frames import Query, Table
 from rowview.views.store import Stored
-from rowview.views.tables import to_table
+from rowview.views.tables import is_cudf, to_table
 from rowview.views.view import View
 
 
@@ -47,7 +47,7 @@ def read_sql(
 
 
 def view(data: Any, names: Sequence[str] = ()) -> View:
-    """A view of a Polars, pandas or Arrow table, a dict of columns, a matrix or a sequence.
+    """A view of a Polars, pandas, cuDF or Arrow table, a dict of columns, a matrix or a sequence.
 
     Memory is shared with `data` wherever the layout allows. A LazyFrame runs once, when rows are
     first pulled, and is kept. `names` names the columns of data that has no names of its own.
@@ -57,4 +57,9 @@ def view(data: Any, names: Sequence[str] = ()) -> View:
     if isinstance(data, pl.LazyFrame):
         query = Query(data)
         return View(Stored(query, query.schema.names))
-    return View(Table(to_table(data, [names] if isinstance(names, str) else names)))
+    names = [names] if isinstance(names, str) else names
+    if is_cudf(data):
+        from rowview.views.cudf_frames import CudfTable
+
+        return View(CudfTable(data, names))
+    return View(Table(to_table(data, names)))

@@ -13,7 +13,7 @@ import pyarrow as pa
 from rowview.compute.kernels import Array
 from rowview.compute.once import Once
 from rowview.errors import DataError
-from rowview.schema import Batch
+from rowview.schema import Batch, OnGpu
 from rowview.schema.arrow_types import conform
 from rowview.schema.types import describe
 from rowview.views.plan import BATCH_BYTES, Partition, Plan, Task
@@ -79,9 +79,9 @@ class Source(Plan):
     def _batch(self, piece: Pending, names: Sequence[str], rows: slice, first_id: int) -> Batch:
         arrays, columns = piece.decode(rows), {}
         for name in names:
-            type = self.schema[name].type
+            array, type = arrays[name], self.schema[name].type
             try:
-                columns[name] = conform(arrays[name], type)
+                columns[name] = array if isinstance(array, OnGpu) else conform(array, type)
             except pa.ArrowException as error:
                 raise DataError(
                     f"Column {name!r} of {self} is not all {describe(type)}: {error}"

@@ -26,6 +26,8 @@ def to_table(data: Any, names: Sequence[str] = ()) -> pa.Table:
     Otherwise a matrix of numbers is the vector column "features", any other matrix is "x0", "x1"
     and so on, and a sequence is "value".
     """
+    if is_cudf(data):
+        data = data.to_arrow()
     if isinstance(data, pl.DataFrame):
         if objects := [name for name, dtype in data.schema.items() if dtype == pl.Object]:
             raise SchemaError(f"The columns {objects} hold Python objects. Cast or drop them.")
@@ -87,6 +89,8 @@ def matrix_width(data: Any) -> int | None:
         if not all(isinstance(row, list | tuple) for row in data):
             return None
         return widths.pop() if len(widths := set(map(len, data))) == 1 else None
+    if is_cudf(data):
+        return None
     if not hasattr(data, "__array__") or (
         hasattr(data, "__arrow_c_stream__") and not _is_bare_frame(data)
     ):
@@ -96,6 +100,11 @@ def matrix_width(data: Any) -> int | None:
 
 def is_pandas(data: object, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], kind))
+
+
+def is_cudf(data: object) -> bool:
+    cudf = sys.modules.get("cudf")
+    return cudf is not None and isinstance(data, (cudf.DataFrame, cudf.Series))
 
 
 def _is_bare_frame(data: Any) -> bool:

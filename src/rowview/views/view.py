@@ -232,6 +232,12 @@ class View:
     def to_pandas(self) -> Any:
         return exports.to_pandas(self.plan)
 
+    def to_cudf(self) -> Any:
+        """A cuDF frame. Columns that are in the GPU's memory stay there."""
+        from rowview.views.cudf_frames import to_cudf
+
+        return to_cudf(self.plan)
+
     def to_numpy(self, column: str) -> Array:
         """One column, shaped (rows, *shape). A missing number is NaN, and a missing key is -1."""
         return exports.to_numpy(self.plan, column)

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rowview.compute.settings import settings
-from rowview.errors import SchemaError
+from rowview.compute.settings import on_gpu, settings, using
+from rowview.errors import SchemaError, import_extra
 from rowview.schema import Vector
 from rowview.schema.arrow_types import storage_schema
 from rowview.views.exports import record_batches
@@ -96,9 +96,17 @@ class ParquetFiles(Files):
     extensions = (".parquet", ".pq")
     is_text = False
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], *, device: str = "cpu") -> None:
+        """With `device="cuda"`, cuDF decodes each row group straight into the GPU's memory."""
         super().__init__(paths)
+        with using(device=device):  # which checks it
+            self.has_gpu_form = on_gpu()
+        if self.has_gpu_form:
+            import_extra("cudf", "cudf")
         self._files: dict[Path, _File] = {}
+
+    def starts_on_gpu(self) -> bool:
+        return self.has_gpu_form
 
     def file_schema(self, path: Path) -> pa.Schema:
         self._files[path] = _File(path)
@@ -113,6 +121,10 @@ class ParquetFiles(Files):
         )
 
     def read_file(self, path: Path, place: range, columns: Sequence[str]) -> Iterator[Piece]:
+        if self.has_gpu_form and columns:
+            from rowview.views.cudf_frames import read_row_groups
+
+            return read_row_groups(path, place, columns, self)
         return self._files[path].pieces(place, columns)
 
     @classmethod
