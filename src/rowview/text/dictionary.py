@@ -42,6 +42,13 @@ class Grams:
     def nbytes(self) -> int:
         return self._table.nbytes + self._known.nbytes
 
+    @property
+    def arrays(self) -> list[Array]:
+        """What a lookup reads."""
+        if not len(self._table):
+            self._make_room()
+        return [self._table, self._known]
+
     def number(self, keys: Array, numbers: Array, add: bool) -> None:
         """Fill `numbers`. A key not seen before gets the next number if `add`, and -1 if not."""
         done = 0
@@ -90,6 +97,10 @@ class Words(Grams):
     @property
     def nbytes(self) -> int:
         return super().nbytes + self._ends.nbytes + self._text.nbytes
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [*super().arrays, self._text, self._ends]
 
     def number_tokens(self, tokens: Tokens, numbers: Array, add: bool) -> None:
         keys, done = word_keys(tokens), 0

@@ -74,6 +74,44 @@ def place(key: int, mask: Any) -> tuple[Any, Any]:
     return product >> u64(32) & mask, product & (u64(0xFFFFFFFF) ^ mask)
 
 
+@body
+def find_word(
+    key: int, table: Array, known: Array, data: Array, start: Any, stop: Any, text: Array,
+    ends: Array,
+) -> tuple[Any, Any]:  # fmt: skip
+    """Like `find_gram`, for the word `data[start:stop]`."""
+    mask = u64(len(table) - 1)
+    at, tag = place(key, mask)
+    while table[at]:
+        k = (table[at] ^ tag) - ONE
+        if k < mask and known[k] == key:  # noqa: SIM102
+            if key < LONG or same_long_word(
+                data, start, stop, text, u64(ends[k]), u64(ends[k + ONE])
+            ):
+                break
+        at = (at + ONE) & mask
+    return at, tag
+
+
+@body
+def find_gram(key: int, table: Array, known: Array) -> tuple[Any, Any]:
+    """Where a key's entry is or would go, and the bits of its hash that the entry holds."""
+    mask = u64(len(table) - 1)
+    at, tag = place(key, mask)
+    while table[at]:
+        k = (table[at] ^ tag) - ONE
+        if k < mask and known[k] == key:
+            break
+        at = (at + ONE) & mask
+    return at, tag
+
+
+@body
+def number_at(table: Array, at: Any) -> Any:
+    """The number in an entry, or -1 if it is empty."""
+    return np.int64(table[at] & u64(len(table) - 1)) - 1
+
+
 @kernel
 def number_words(
     keys: Array, numbers: Array, done: int, table: Array, known: Array, count: int, add: bool,
@@ -84,15 +122,7 @@ def number_words(
     for i in range(u64(done), u64(len(keys))):
         prefetch(table, place(keys[min(i + AHEAD, last)], mask)[0])
         key, start, stop = keys[i], u64(spans[i, 0]), u64(spans[i, 1])
-        at, tag = place(key, mask)
-        while table[at]:
-            k = (table[at] ^ tag) - ONE
-            if k < mask and known[k] == key:  # noqa: SIM102
-                if key < LONG or same_long_word(
-                    data, start, stop, text, u64(ends[k]), u64(ends[k + ONE])
-                ):
-                    break
-            at = (at + ONE) & mask
+        at, tag = find_word(key, table, known, data, start, stop, text, ends)
         if add and table[at] == 0 and key >= 0:
             end = u64(ends[count])
             if count == len(known) or end + stop - start + u64(PADDING) > u64(len(text)):
@@ -102,7 +132,7 @@ def number_words(
             known[count], ends[count + 1] = key, end + stop - start
             count += 1
             table[at] = tag | u64(count)
-        numbers[i] = np.int64(table[at] & mask) - 1
+        numbers[i] = number_at(table, at)
     return len(keys), count
 
 
@@ -118,19 +148,14 @@ def number_grams(
     for i in range(u64(done), u64(len(keys))):
         prefetch(table, place(keys[min(i + AHEAD, last)], mask)[0])
         key = keys[i]
-        at, tag = place(key, mask)
-        while table[at]:
-            k = (table[at] ^ tag) - ONE
-            if k < mask and known[k] == key:
-                break
-            at = (at + ONE) & mask
+        at, tag = find_gram(key, table, known)
         if add and table[at] == 0 and key >= 0:
             if count == len(known):
                 return np.int64(i), count  # type: ignore[return-value]
             known[u64(count)] = key
             count += 1
             table[at] = tag | u64(count)
-        numbers[i] = np.int64(table[at] & mask) - 1
+        numbers[i] = number_at(table, at)
     return len(keys), count
 
 
@@ -146,11 +171,16 @@ def fill_table(known: Array, table: Array) -> None:
         table[at] = tag | (i + ONE)
 
 
+@body
+def digest_of(key: int, length: int) -> Any:
+    """31 bits of a key's hash, or -1. This decides hashed slots, so it must not change."""
+    return np.int64(combine(u64(length), u64(key)) >> u64(33)) | key >> 63
+
+
 @kernel
 def digest(keys: Array, length: int, numbers: Array) -> None:
-    """Number each key by 31 bits of its hash. This decides hashed slots, so it must not change."""
     for i in range(len(keys)):
-        numbers[i] = np.int64(combine(u64(length), u64(keys[i])) >> u64(33)) | keys[i] >> 63
+        numbers[i] = digest_of(keys[i], length)
 
 
 @kernel

@@ -47,12 +47,7 @@ class Counter:
     def count(self, tokens: Tokens, numbering: Dictionary | Hashing) -> Sparse:
         """Rows of int32 counts, by the numbering's indices."""
         size = len(tokens.spans)
-        if (grams := size * self._width) > 1 << 24:
-            what = f"Counting the {grams:,} grams of one batch"
-            fix = "Split the longest texts, or lower ngram_range, skip or using(batch_rows=)."
-            require_memory(24 * grams, what, fix)
-            if grams >= 2**31:
-                raise TooLargeError(f"{what} is too much at once. {fix}")
+        self._require_room(size)
         offsets = np.zeros((len(tokens.runs) - 1) // tokens.columns + 1, np.int64)
         indices = np.empty(size * self._counted, np.int32)
         counts = np.empty_like(indices)
@@ -71,6 +66,14 @@ class Counter:
         for array in (indices, counts):
             array.resize(offsets[-1], refcheck=False)
         return Sparse(offsets, indices, counts, max(int(bases[-1]), numbering.mask + 1))
+
+    def _require_room(self, tokens: int) -> None:
+        if (grams := tokens * self._width) > 1 << 24:
+            what = f"Counting the {grams:,} grams of one batch"
+            fix = "Split the longest texts, or lower ngram_range, skip or using(batch_rows=)."
+            require_memory(24 * grams, what, fix)
+            if grams >= 2**31:
+                raise TooLargeError(f"{what} is too much at once. {fix}")
 
     def _numbers(self, tokens: Tokens, numbering: Dictionary | Hashing) -> Array:
         """The number of every gram: a block of (tokens, shapes) for each length."""

@@ -74,6 +74,22 @@ def count_grams(
     return n
 
 
+@body
+def count_row(
+    numbers: Array, tokens: int, start: int, stop: int, blocks: Array, bases: Array, mask: int,
+    seen: Array, bits: int, indices: Array, counts: Array, first: Any,
+) -> Any:  # fmt: skip
+    """Count the tokens from `start` to `stop` into `indices[first:]`, and return the row's end."""
+    n = first
+    for block in range(len(blocks)):
+        before, width = tokens * blocks[block, 0], blocks[block, 1]
+        n = count_grams(
+            numbers, u64(before + start * width), u64(before + stop * width), bases[block],
+            mask, seen, u64(64 - bits), indices, counts, first, n,
+        )  # fmt: skip
+    return n
+
+
 @kernel
 def count_rows(
     numbers: Array, rows: Array, blocks: Array, bases: Array, mask: int, seen: Array,
@@ -89,15 +105,12 @@ def count_rows(
     for block in range(len(blocks)):
         shapes += blocks[block, 1]
     for row in range(len(rows) - 1):
-        start, stop, first, bits = rows[row], rows[row + 1], n, 1
+        start, stop, bits = rows[row], rows[row + 1], 1
         while 1 << bits < min(8 * shapes * (stop - start), len(seen)):
             bits += 1
-        for block in range(len(blocks)):
-            before, width = tokens * blocks[block, 0], blocks[block, 1]
-            n = count_grams(
-                numbers, u64(before + start * width), u64(before + stop * width), bases[block],
-                mask, seen, u64(64 - bits), indices, counts, first, n,
-            )  # fmt: skip
+        n = count_row(
+            numbers, tokens, start, stop, blocks, bases, mask, seen, bits, indices, counts, n
+        )
         offsets[row + 1] = n
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import polars as pl
@@ -11,8 +11,10 @@ import pyarrow as pa
 from sklearn.utils import Tags
 
 from rowview.compute.kernels import Array
+from rowview.compute.once import Once
+from rowview.compute.settings import on_gpu
 from rowview.errors import DataError, ParameterError, SchemaError, require_count
-from rowview.schema import TEXT, Batch, Column, Dense, Schema, Sparse, Type, Vector
+from rowview.schema import TEXT, Batch, Column, Dense, OnGpu, Schema, Sparse, Type, Vector
 from rowview.schema.matrices import feature_names
 from rowview.schema.types import is_numeric, width
 from rowview.steps.parameters import bad_parameter, require_choice, require_integer, require_number
@@ -66,6 +68,7 @@ class LDA(Step):
     wants = "text or counts"
     fix = "Count its items with NGrams first, or name another column."
     incremental = True
+    has_gpu_form = True
 
     def __init__(
         self,
@@ -169,7 +172,9 @@ class LDA(Step):
         names = functools.partial(_topic_names, self.components_, self.words_, self.inputs_)
         return [Column(self.output, Vector(pa.float32(), (len(self.components_),)), names)]
 
-    def apply(self, batch: Batch) -> Mapping[str, Dense]:
+    def apply(self, batch: Batch) -> Mapping[str, Dense | OnGpu]:
+        if on_gpu():
+            return {self.output: self._on_gpu()(batch)}
         return {self.output: Dense(proportions(self._model, self._counts(batch)))}
 
     def learn(self, data: Training) -> None:
@@ -261,7 +266,8 @@ class LDA(Step):
     def _counts(self, batch: Batch) -> Sparse:
         if self.ngrams_ is None:
             return counts_in(batch, self.inputs_.names)
-        return self.ngrams_.apply(batch)[self.ngrams_.output]
+        counts = self.ngrams_.apply(batch)[self.ngrams_.output]
+        return cast(Sparse, counts.to_host()) if isinstance(counts, OnGpu) else counts
 
     def _checked(self, X: Any) -> View:
         self.require_fitted()
@@ -283,6 +289,12 @@ class LDA(Step):
     @derived
     def _model(self) -> Model:
         return Model.of(self.components_, self.doc_topic_prior_)
+
+    @derived
+    def _on_gpu(self) -> Once[Callable[[Batch], OnGpu]]:
+        from rowview.text.lda_gpu import inferrer
+
+        return Once(functools.partial(inferrer, self._model, self.inputs_.names, self.ngrams_))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -237,6 +237,34 @@ def count_words(
         )
 
 
+@body
+def blend_run(
+    first: int,
+    last: int,
+    table: Array,
+    expected: Array,
+    totals: Array,
+    keep: float,
+    gain: float,
+    lift: float,
+    sums: Array,
+) -> None:
+    """For some words, table = keep * table + gain * expected + lift, and totals += expected.
+
+    The new rows are added to `sums`. `totals` may be empty.
+    """
+    width = len(sums)
+    keeps, gains, lifts = splat(keep, WIDTH), splat(gain, WIDTH), splat(lift, WIDTH)
+    for row in range(first * width, last * width, width):
+        for j in range(0, width, WIDTH):
+            found = load(expected, row + j, WIDTH)
+            value = keeps * load(table, row + j, WIDTH) + gains * found + lifts
+            store(table, row + j, value)
+            store(sums, j, load(sums, j, WIDTH) + value)
+            if len(totals):
+                store(totals, row + j, load(totals, row + j, WIDTH) + found)
+
+
 @fast_kernel
 def blend_words(
     first: int,
@@ -249,18 +277,7 @@ def blend_words(
     gain: float,
     lift: float,
 ) -> Array:
-    """For some words, table = keep * table + gain * expected + lift, and totals += expected.
-
-    Gives the sums of the new rows. `totals` may be empty.
-    """
+    """`blend_run`, giving the sums of the new rows."""
     sums = np.zeros(width, np.float32)
-    keeps, gains, lifts = splat(keep, WIDTH), splat(gain, WIDTH), splat(lift, WIDTH)
-    for row in range(first * width, last * width, width):
-        for j in range(0, width, WIDTH):
-            found = load(expected, row + j, WIDTH)
-            value = keeps * load(table, row + j, WIDTH) + gains * found + lifts
-            store(table, row + j, value)
-            store(sums, j, load(sums, j, WIDTH) + value)
-            if len(totals):
-                store(totals, row + j, load(totals, row + j, WIDTH) + found)
+    blend_run(first, last, table, expected, totals, keep, gain, lift, sums)
     return sums

@@ -104,12 +104,11 @@ def statistics(
     documents, weights = block.documents, frozen(block.weights)
     offsets, words, counts = _arrays(documents)
     thetas, scales = _outputs(model, documents)
-    # A word's echo comes back from the document's other words, so few words give little.
-    echoes = np.minimum(effort.echo, 1 + _ECHO_PER_WORD * (np.diff(offsets) - 1), dtype=np.float32)
+    echoes = echoes_of(documents, effort)
 
     def infer(piece: tuple[int, int]) -> tuple[Array, float, float, float]:
         _infer(model, documents, effort, echoes, thetas, scales, piece)
-        return _document_sums(model, block, thetas, scales, *piece)
+        return document_sums(model, block, thetas, scales, *piece)
 
     jobs: list[Callable[[], Any]] = [partial(infer, p) for p in _pieces(offsets, model.width)]
     jobs.insert(0, partial(lda_kernel.group_by_word, offsets, words, documents.size))
@@ -126,7 +125,13 @@ def statistics(
     return Statistics(expected, *totals)
 
 
-def _document_sums(
+def echoes_of(documents: Sparse, effort: Effort) -> Array:
+    """A word's echo comes back from the document's other words, so few words give little."""
+    others = np.diff(documents.offsets) - 1
+    return np.minimum(effort.echo, 1 + _ECHO_PER_WORD * others, dtype=np.float32)
+
+
+def document_sums(
     model: Model, block: Block, thetas: Array, scales: Array, first: int, last: int
 ) -> tuple[Array, float, float, float]:
     """The fields of `Statistics` after the first, for some documents that have been inferred."""

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from rowview.compute.kernels import Array
 from rowview.compute.progress import Progress
-from rowview.compute.settings import require_memory
+from rowview.compute.settings import on_gpu, require_memory
 from rowview.compute.threads import Team
 from rowview.steps.stopping import Stopping
 from rowview.text import lda_kernel
@@ -76,14 +77,14 @@ def train(earlier: Topics | None, corpus: Corpus, options: Options, validate: Va
     merge_at = min(_SPARES_STAY, options.max_iter // 2 * len(corpus))
     spares = _spares(options.topics) if earlier is None and is_even and merge_at else 0
     with Team() as team, Progress("Finding topics", unit="steps") as progress:
-        learner = _Learner(earlier or _noise(corpus, options, spares), options, team)
+        learner = _learner_class()(earlier or _noise(corpus, options, spares), options, team)
         totals = None
         while totals is None:
             has_spares = learner.model.topics > options.topics
             if stopping.passes + 1 == options.max_iter or (
                 not has_spares and _is_level(losses, options.tol)
             ):
-                totals = blank_table(*learner.model.table.shape)
+                totals = learner.blank()
             loss = 0.0
             for block in corpus:
                 found = learner.study(block)
@@ -95,7 +96,7 @@ def train(earlier: Topics | None, corpus: Corpus, options: Options, validate: Va
                 progress.advance()
             if totals is not None:
                 learner.settle(totals)
-            held_out = validate and validate(learner.model)
+            held_out = validate and validate(learner.current())
             stopping.record(loss, held_out)
             losses.append(loss if held_out is None else held_out)
     return learner.result(corpus.tokens, stopping.history)
@@ -105,15 +106,23 @@ def go_on(earlier: Topics, corpus: Corpus, options: Options, validate: Validate)
     """One pass over more of a stream. A word at share s of it so far has weight s ** _TURNOVER."""
     loss, seen = 0.0, earlier.tokens
     with Team() as team, Progress("Finding topics", len(corpus), "steps") as progress:
-        learner = _Learner(earlier, options, team)
+        learner = _learner_class()(earlier, options, team)
         for block in corpus:
             found = learner.study(block)
             learner.blend(found, (seen / (seen + found.tokens)) ** _TURNOVER, 1, None)
             loss, seen = loss - found.log_likelihood, seen + found.tokens
             progress.advance()
     stopping = Stopping(1)
-    stopping.record(loss / corpus.tokens, validate and validate(learner.model))
+    stopping.record(loss / corpus.tokens, validate and validate(learner.current()))
     return learner.result(seen, stopping.history)
+
+
+def _learner_class() -> type["Learner"]:
+    if not on_gpu():
+        return Learner
+    from rowview.text.lda_gpu import GpuLearner
+
+    return GpuLearner
 
 
 def _spares(topics: int) -> int:
@@ -149,7 +158,7 @@ def _is_level(losses: list[float], tol: float) -> bool:
     return abs(losses[-1 - _LEVEL_PASSES] - losses[-1]) < _LEVEL_PASSES * tol
 
 
-class _Learner:
+class Learner:
     """A model that changes in place. Its table is the word prior plus a fading sum of counts."""
 
     def __init__(self, start: Topics, options: Options, team: Team) -> None:
@@ -161,9 +170,17 @@ class _Learner:
         self._adopt(components, start.prior)
         self.steps = math.inf if start.tokens else 0
 
+    def current(self) -> Model:
+        """The model, with a table that the host can read."""
+        return self.model
+
+    def blank(self) -> Array:
+        """A table of zeros."""
+        return blank_table(*self.model.table.shape)
+
     def study(self, block: Block) -> Statistics:
         echo = float(np.interp(self.steps, _ECHO_STEPS, (1, _ECHO)))
-        return statistics(self.model, block, Effort(_SWEEPS, 0, echo), self._team, self._expected)
+        return self._statistics(block, Effort(_SWEEPS, 0, echo))
 
     def blend(self, found: Statistics, keep: float, gain: float, totals: Array | None) -> None:
         self._mix(found.expected, keep, gain, totals)
@@ -174,7 +191,7 @@ class _Learner:
             prior += min(1, 2.5 * (1 - keep)) * (better - prior)
 
     def merge_spares(self) -> None:
-        model = self.model
+        model = self.current()
         counts = np.maximum(model.table[:, : model.topics] - np.float32(self._word_prior), 0)
         prior = model.prior[: model.topics].copy()
         del self.model, self._expected, model
@@ -188,7 +205,7 @@ class _Learner:
     def result(self, tokens: float, history: pl.DataFrame) -> Topics:
         topics = self.model.topics
         del self._expected
-        components = self.model.table[:, :topics].T
+        components = self.current().table[:, :topics].T
         prior = self.model.prior[:topics].copy()
         return Topics(components, prior, self._word_prior, float(tokens), history)
 
@@ -197,21 +214,26 @@ class _Learner:
         if given is not None:
             prior = np.resize(given, len(components))
         self.model = Model.of(components, prior)
-        self._expected = blank_table(*self.model.table.shape)
+        self._expected = self.blank()
+
+    def _statistics(self, block: Block, effort: Effort) -> Statistics:
+        return statistics(self.model, block, effort, self._team, self._expected)
 
     def _mix(self, counts: Array, keep: float, gain: float, totals: Array | None) -> None:
+        lift, topics = (1.0 - keep) * self._word_prior, self.model.topics
+        sums = self._blend(counts, totals, float(keep), float(gain), float(lift))
+        self.model.inverse[:topics] = 1 / sums[:topics]
+
+    def _blend(self, counts: Array, totals: Array | None, *mix: float) -> Array:
+        """`blend_words` for every word, and the float64 sums of the table's columns."""
         model = self.model
         words, run = len(model.table), _PIECE // model.width + 1
-        tables = (
-            model.table.ravel(),
-            counts.ravel(),
-            _NO_TOTALS if totals is None else totals.ravel(),
-        )
-        mix = float(keep), float(gain), (1.0 - keep) * self._word_prior
+        tables = [
+            a.ravel() for a in (model.table, counts, _NO_TOTALS if totals is None else totals)
+        ]
+        arguments: list[Any] = [model.width, *tables, *mix]
         sums = self._team.map(
-            lambda w: lda_kernel.blend_words(w, min(w + run, words), model.width, *tables, *mix),
+            lambda w: lda_kernel.blend_words(w, min(w + run, words), *arguments),
             range(0, words, run),
         )
-        model.inverse[: model.topics] = 1 / np.array(sums, np.float64)[:, : model.topics].sum(
-            axis=0
-        )
+        return np.array(sums, np.float64).sum(axis=0)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
@@ -12,9 +12,9 @@ from sklearn.utils import Tags
 
 from rowview.compute.kernels import Array
 from rowview.compute.once import Once
-from rowview.compute.settings import require_memory
+from rowview.compute.settings import on_gpu, require_memory
 from rowview.errors import DataError, SchemaError
-from rowview.schema import TEXT, Batch, Column, Key, Schema, Sparse, Type, Vector
+from rowview.schema import TEXT, Batch, Column, Key, OnGpu, Schema, Sparse, Type, Vector
 from rowview.schema.types import is_text
 from rowview.steps.step import Step, derived
 from rowview.steps.training import Training
@@ -23,6 +23,9 @@ from rowview.text.dictionary import Dictionary, Hashing
 from rowview.text.grams import NO_SLOTS, Weights, idf_of
 from rowview.text.reader import Reader, key_words_of
 from rowview.text.survey import Survey
+
+if TYPE_CHECKING:
+    from rowview.text.tokens_gpu import GpuReader
 
 _WITH_IDF = ("idf", "tfidf")
 
@@ -67,6 +70,7 @@ class NGrams(Step):
 
     input_parameter = "column"
     learns_in_parts = True
+    has_gpu_form = True
     wants = "text or, for words, a list of tokens or keys"
     fix = "Cast it to text, or name another column."
 
@@ -152,7 +156,11 @@ class NGrams(Step):
         low, high = self.options_["ngram_range"]
         return min(high - low + 1, 16) if self.options_["analyzer"] == "char" else 1
 
-    def apply(self, batch: Batch) -> Mapping[str, Sparse]:
+    def apply(self, batch: Batch) -> Mapping[str, Sparse | OnGpu]:
+        if on_gpu():
+            there = self._gpu_reader
+            counts = there.counter.count_there(there.read(batch), self._numbering())
+            return {self.output: self._gpu_weigher()(counts)}
         reader = self._reader
         counts = reader.counter.count(reader.read(batch), self._numbering())
         return {self.output: self._weights.apply(counts, self.slots_)}
@@ -163,7 +171,7 @@ class NGrams(Step):
         self.key_words_ = {name: words for name, words in listed.items() if words is not None}
         self.idf_: Array | None = None
         self.hashed_names_: pl.DataFrame | None = None
-        survey = Survey(data, self._reader)
+        survey = Survey(data, self._gpu_reader if on_gpu() else self._reader)
         if self.hash_bits is not None:
             slots = self._learn_hashed(survey, int(self.hash_bits))
         elif self.vocabulary is not None:
@@ -273,6 +281,18 @@ class NGrams(Step):
     @derived
     def _reader(self) -> Reader:
         return Reader(self.inputs_.names, self.options_, self.key_words_)
+
+    @derived
+    def _gpu_reader(self) -> "GpuReader":
+        from rowview.text.tokens_gpu import GpuReader
+
+        return GpuReader(self.inputs_.names, self.options_, self.key_words_)
+
+    @derived
+    def _gpu_weigher(self) -> Once[Callable[[Sparse], OnGpu]]:
+        from rowview.text.grams_gpu import weigher
+
+        return Once(functools.partial(weigher, self._weights, self.slots_))
 
     @derived
     def _weights(self) -> Weights:

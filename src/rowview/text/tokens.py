@@ -94,28 +94,35 @@ class Tokenizer:
 
     def __init__(self, alphabet: Alphabet, characters: bool, pattern: str | None) -> None:
         self.alphabet, self._characters = alphabet, characters
-        self._rule = _BUILT_IN.get(pattern and pattern.removeprefix("(?u)"))
-        self._pattern = re.compile(pattern) if pattern and not self._rule else None
+        self.rule = _BUILT_IN.get(pattern and pattern.removeprefix("(?u)"))
+        self.pattern = re.compile(pattern) if pattern and not self.rule else None
 
     def split(self, text: Text) -> Tokens:
         """One run of tokens for each row of text."""
         data, rows = self._normalize(text)
-        if self._pattern:
-            return _matches(self._pattern, data, rows)
+        if self.pattern:
+            return _matches(self.pattern, data, rows)
         kinds, runs = self.alphabet.kinds, np.zeros(len(text) + 1, np.int64)
         if self._characters:
             edges = np.empty(2 * len(data), np.uint32)
             tokens_kernel.split_characters(data, rows, kinds, edges, runs)
         else:
-            assert self._rule
+            assert self.rule
             edges = np.empty(len(data) + 2 * len(text), np.uint32)
-            tokens_kernel.split_words(data, rows, kinds, *self._rule, edges, runs)
+            tokens_kernel.split_words(data, rows, kinds, *self.rule, edges, runs)
         edges.resize((runs[-1], 2), refcheck=False)
         return Tokens(data, edges, runs)
 
     def given(self, words: Text, runs: Array) -> Tokens:
         """Tokens that someone else has cut."""
         return Tokens(*self._normalize(words), runs.copy())
+
+    def normalize_unusual(self, text: Text, rows: Array) -> Tokens:
+        """Some rows, normalized in Python, as a token each. The tables learn their characters."""
+        originals = _strings(text.data, text.offsets[rows], text.offsets[rows + 1])
+        normalized = [*map(self.alphabet.normalize, originals)]
+        self.alphabet.learn("".join(originals), "".join(normalized))
+        return Tokens.of(as_text(normalized))
 
     def _normalize(self, text: Text) -> tuple[Array, Array]:
         data, spans = _room_for(len(text.data)), np.empty((len(text), 2), np.uint32)
@@ -124,10 +131,7 @@ class Tokenizer:
             return data, spans
         # The few rows that the tables cannot do go through Python, and are put after the others.
         unusual = np.flatnonzero(spans[:, 1] == tokens_kernel.UNUSUAL)
-        originals = _strings(text.data, offsets[unusual], offsets[unusual + 1])
-        normalized = [*map(self.alphabet.normalize, originals)]
-        self.alphabet.learn("".join(originals), "".join(normalized))
-        added = Tokens.of(as_text(normalized))
+        added = self.normalize_unusual(text, unusual)
         spans[unusual] = added.spans + len(data)
         both = _room_for(len(data) + int(added.spans[-1, 1]))
         return np.concatenate([data, added.data], out=both), spans
@@ -158,7 +162,12 @@ def _strings(data: Array, starts: Array, stops: Array) -> list[str]:
         raise DataError(f"A text is not valid UTF-8: {error.object[:60]!r}.") from None
 
 
-def _room_for(size: int) -> Array:
+def padded_size(size: int) -> int:
+    """The length of an array for so many bytes of text."""
     if size >= 2**31:
         raise DataError(f"NGrams cannot take {size:,} bytes at once. Split the longest texts.")
-    return np.empty(size + PADDING, np.uint8)
+    return size + PADDING
+
+
+def _room_for(size: int) -> Array:
+    return np.empty(padded_size(size), np.uint8)
