@@ -2,7 +2,7 @@
 
 import secrets
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -12,6 +12,8 @@ import polars as pl
 from sklearn.utils import Tags
 
 from rowview.compute.kernels import Array, frozen
+from rowview.compute.once import Once
+from rowview.compute.settings import on_gpu
 from rowview.errors import DataError, ParameterError, SchemaError
 from rowview.factorization import fm_importances
 from rowview.factorization.fm_encoding import Encoding, is_readable
@@ -50,6 +52,7 @@ class FactorizationMachine(Model):
 
     field_aware: ClassVar[bool] = False
     incremental = True
+    has_gpu_form = True
     wants = "categories, numbers, lists of categories or vectors of numbers"
     table_: Array
     encoding_: dict[str, Any]
@@ -172,6 +175,8 @@ class FactorizationMachine(Model):
     def scores(self, batch: Batch) -> Array:
         """(rows, outputs), before the label's scaling is undone."""
         rows, shape = self._encoding.encode(batch), self._shape
+        if on_gpu():
+            return self._gpu_scorer()(*rows)
         return score_rows(*rows, self._flat_table, shape, new_scratch(shape))
 
     @abstractmethod
@@ -278,6 +283,12 @@ class FactorizationMachine(Model):
     @derived
     def _flat_table(self) -> Array:
         return frozen(np.ascontiguousarray(self.table_).reshape(-1))
+
+    @derived
+    def _gpu_scorer(self) -> Once[Callable[[Array, Array], Array]]:
+        from rowview.factorization.fm_gpu import scorer
+
+        return Once(partial(scorer, self._flat_table, self._shape))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -12,6 +12,7 @@ import numpy as np
 
 from rowview.compute.kernels import Array, frozen
 from rowview.compute.progress import Progress
+from rowview.compute.settings import on_gpu
 from rowview.compute.threads import Team
 from rowview.factorization.fm_examples import Block, Examples
 from rowview.factorization.fm_kernel import Rates, start_slots, visit_rows
@@ -56,8 +57,13 @@ def train(
 ) -> Array:
     """The table after the best pass. Rows that are `held` out choose it, then join a new run."""
     judges, best = validation if validation.weight else held, None
+    start = Run
+    if on_gpu():
+        from rowview.factorization.fm_gpu import GpuRun
+
+        start = GpuRun
     with Team() as team, Progress("Training") as progress:
-        run = _Run(recipe, training, team, progress)
+        run = start(recipe, training, team, progress)
         while not stopping.done:
             loss = run.make_pass()
             is_best = stopping.record(loss, run.measure(judges) if judges.weight else None)
@@ -68,7 +74,7 @@ def train(
             del run
             for block in held.blocks():
                 training.add(block)
-            run = _Run(recipe, training, team, progress)
+            run = start(recipe, training, team, progress)
             for _ in range(stopping.best_pass):
                 run.make_pass()
     table = run.table if best is None else best
@@ -77,7 +83,7 @@ def train(
     return table
 
 
-class _Run:
+class Run:
     """One table, and what it takes to train it on some examples."""
 
     def __init__(self, recipe: Recipe, examples: Examples, team: Team, progress: Progress) -> None:
@@ -94,12 +100,16 @@ class _Run:
         self._hot = np.flatnonzero(self._counts >= _HOT_SHARE * examples.rows)
         copies = threads * len(self._hot) if threads > 1 else 0
         whole = new_table(slots + copies, shape)
-        self.table, self._flat = whole[:slots], whole.reshape(-1)
+        self._table, self._flat = whole[:slots], whole.reshape(-1)
         self._copies = whole[slots:].reshape(threads, -1, *whole.shape[1:]) if copies else None
         self._places = [self._places_of(t) for t in range(threads)] if copies else [_IN_PLACE]
         self._scratch = [new_scratch(shape) for _ in range(threads)]
-        recipe.fill(self.table)
+        recipe.fill(self._table)
         self._start_new_slots()
+
+    @property
+    def table(self) -> Array:
+        return self._table
 
     def _start_new_slots(self) -> None:
         """Give vectors to the slots that are about to be trained for the first time.
@@ -108,13 +118,13 @@ class _Run:
         """
         recipe = self._recipe
         present = np.flatnonzero(self._counts)
-        new = present[self.table[present, 0, LINEAR_SUM] == 0]
+        new = present[self._table[present, 0, LINEAR_SUM] == 0]
         seed = np.uint64(recipe.seed)
 
         def start(slots: Array) -> None:
             start_slots(slots, self._flat, recipe.shape, recipe.components, _SPREAD, _SUMS, seed)
 
-        floats = len(new) * self.table[0].size
+        floats = len(new) * self._table[0].size
         self._team.map(start, np.array_split(new, 1 + floats // (1 << 22)))
 
     def make_pass(self) -> float:
@@ -140,7 +150,7 @@ class _Run:
     def _round(self, block: Block, order: Array) -> float:
         if self._copies is None:
             return self._visit(block, order, 0, learn=True)
-        self._copies[:] = self.table[self._hot]
+        self._copies[:] = self._table[self._hot]
         shares = np.array_split(order, len(self._copies))
 
         def visit(thread: int) -> float:
@@ -149,7 +159,7 @@ class _Run:
         others = [self._team.submit(visit, thread) for thread in range(1, len(shares))]
         loss = visit(0) + sum(other.result() for other in others)
         with np.errstate(all="ignore"):  # divergence is reported after the pass
-            self.table[self._hot] = self._copies.mean(axis=0)
+            self._table[self._hot] = self._copies.mean(axis=0)
         return loss
 
     def _visit(self, block: Block, order: Array, thread: int, learn: bool) -> float:

@@ -1,7 +1,8 @@
 """`MatrixFactorization`: the step, and what can be asked of it once it is fitted."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ import polars as pl
 import pyarrow as pa
 
 from rowview.compute.kernels import Array, frozen
+from rowview.compute.once import Once
+from rowview.compute.settings import on_gpu
 from rowview.errors import ParameterError
 from rowview.factorization.mf_factors import Factors, predict
 from rowview.factorization.mf_fit import Fitting, blank_users
@@ -63,6 +66,7 @@ class MatrixFactorization(Model):
 
     wants = "a column of ids"
     fix = "An id is text, a number, a time or a key."
+    has_gpu_form = True
 
     users_: KeyIndex
     user_factors_: Array
@@ -215,10 +219,13 @@ class MatrixFactorization(Model):
     def apply(self, batch: Batch) -> Mapping[str, Values]:
         user, item = self.inputs_.names
         users, items = self.users_.find(ids(batch, user)), self.items_.find(ids(batch, item))
-        prediction = np.empty(len(users))
-        predict(prediction, self.mean_, users, items, *self._arrays)
+        if on_gpu():
+            prediction: Values = self._gpu_predictor()(users, items)
+        else:
+            predict(out := np.empty(len(users)), self.mean_, users, items, *self._arrays)
+            prediction = Dense(out)
         return {
-            "prediction": Dense(prediction),
+            "prediction": prediction,
             "known_user": Dense(users >= 0),
             "known_item": Dense(items >= 0),
         }
@@ -240,6 +247,12 @@ class MatrixFactorization(Model):
     def _arrays(self) -> list[Array]:
         sides = self.user_factors_, self.user_biases_, self.item_factors_, self.item_biases_
         return [frozen(array) for array in (*sides, self.item_priors_)]
+
+    @derived
+    def _gpu_predictor(self) -> Once[Callable[[Array, Array], Values]]:
+        from rowview.factorization.mf_gpu import predictor
+
+        return Once(partial(predictor, self.mean_, self._arrays))
 
     @derived
     def _user_ids(self) -> Ids:

@@ -75,8 +75,13 @@ def gram_matrices(team: Team, fixed: Array, alpha: float) -> Array:
     upper = np.zeros((width, width))
     for gram in team.map(part, range(0, len(fixed), _GRAM_ROWS)):
         upper += gram.reshape(width, width)
+    return with_inverse(upper, alpha)
+
+
+def with_inverse(upper: Array, alpha: float) -> Array:
+    """`gram_matrices`, from the upper triangle of `fixedᵀ fixed`."""
     ridge = max(alpha, 1e-6 * np.trace(upper), 1e-12)  # any less is lost in float32's rounding
-    gram = np.triu(upper) + np.triu(upper, 1).T + ridge * np.eye(width)
+    gram = np.triu(upper) + np.triu(upper, 1).T + ridge * np.eye(len(upper))
     return padded(np.stack([gram.ravel(), np.linalg.inv(gram).ravel()]))
 
 

@@ -49,18 +49,25 @@ def dot(p: Array, user: int, q: Array, item: int) -> np.float32:
     return product
 
 
+@body
+def predict_pair(
+    user: int, item: int, p: Array, p_biases: Array, q: Array, q_biases: Array, priors: Array
+) -> np.float32:
+    """`b_u + b_i + p·q`. For user -1, `priors[item]`; item -1 adds nothing."""
+    score = np.float32(0)
+    if user >= 0:
+        score = p_biases[user]
+        if item >= 0:
+            score += q_biases[item] + dot(p, user, q, item)
+    elif item >= 0:
+        score = priors[item]
+    return score
+
+
 @fast_kernel
 def predict(
     out: Array, mean: float, users: Array, items: Array,
     p: Array, p_biases: Array, q: Array, q_biases: Array, priors: Array,
 ) -> None:  # fmt: skip
-    """`mean + b_u + b_i + p·q`. For user -1, `mean + priors[item]`; item -1 adds nothing."""
     for i in range(len(out)):
-        user, item, score = users[i], items[i], np.float32(0)
-        if user >= 0:
-            score = p_biases[user]
-            if item >= 0:
-                score += q_biases[item] + dot(p, user, q, item)
-        elif item >= 0:
-            score = priors[item]
-        out[i] = mean + score
+        out[i] = mean + predict_pair(users[i], items[i], p, p_biases, q, q_biases, priors)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rowview.compute.kernels import Array
-from rowview.compute.settings import require_memory
+from rowview.compute.settings import on_gpu, require_memory
 from rowview.compute.threads import Team
 from rowview.factorization import mf_als, mf_sgd
 from rowview.factorization.mf_factors import Factors, padded, padded_width
@@ -152,7 +152,12 @@ class Fitting:
         # The noise of a few new ratings says little about that of all.
         adapts = not self.folding and len(pairs) >= len(model.seen_items_)
         rate = model.learning_rate or mf_sgd.default_rate(passes)
-        descent = Descent(
+        kind = Descent
+        if on_gpu():
+            from rowview.factorization.mf_gpu import GpuDescent
+
+            kind = GpuDescent
+        descent = kind(
             side("user", users, model.seen.sizes), side("item", items, raters),
             scale, rate, model.non_negative, model.noise_, adapts,
         )  # fmt: skip
@@ -180,7 +185,12 @@ class Fitting:
         else:
             by_item = by_user.transposed(width)
             model.alpha_ = model.alpha or mf_als.default_alpha(by_user, by_item)
-            mf_als.alternate(by_user, by_item, p, q, model.alpha_, stopping)
+            alternate = mf_als.alternate
+            if on_gpu():
+                from rowview.factorization import mf_gpu
+
+                alternate = mf_gpu.alternate
+            alternate(by_user, by_item, p, q, model.alpha_, stopping)
             priors = (by_item.positive_sizes() / len(by_user)).astype(np.float32)
             del by_item
         p, q = (np.ascontiguousarray(side[:, : self.rank]) for side in (p, q))

@@ -138,10 +138,22 @@ class Descent:
                 held = self._loss(team, validation) if len(validation) else None
                 is_best = stopping.record(loss * self.scale.deviation**2 / len(pairs), held)
                 if is_best and (held is not None or stopping.done):
-                    best = self.users.factors(), self.items.factors()
+                    best = self._factors()
                 progress.advance()
         assert best is not None
         return best
+
+    def _factors(self) -> tuple[Factors, Factors]:
+        return self.users.factors(), self.items.factors()
+
+    def _side_arrays(self) -> list[Array]:
+        return [self.users.vectors, self.users.extras, self.items.vectors, self.items.extras]
+
+    def _numbers(self, rate: float) -> Array:
+        """The last arguments of the kernel."""
+        scale, floor = self.scale, 0 if self.non_negative else -np.inf
+        units = scale.mean, 1 / scale.deviation, 1 / scale.weight
+        return np.array([*units, rate, self.noise, floor], np.float32)
 
     def _loss(self, team: Team, pairs: Pairs) -> float:
         loss = sum(self._sweep(team, block, 0.0) for block in pairs.blocks)
@@ -151,11 +163,7 @@ class Descent:
     def _sweep(self, team: Team, block: Block, rate: float) -> float:
         """Learn one block, and give its standardized, weighted squared error."""
         columns = [block[name] for name in ("user", "item", "value", "weight")]
-        sides = self.users.vectors, self.users.extras, self.items.vectors, self.items.extras
-        scale, floor = self.scale, 0 if self.non_negative else -np.inf
-        units = scale.mean, 1 / scale.deviation, 1 / scale.weight
-        numbers = np.array([*units, rate, self.noise, floor], np.float32)
-        arguments: list[Any] = [*columns, *sides, *numbers]
+        arguments: list[Any] = [*columns, *self._side_arrays(), *self._numbers(rate)]
         losses = np.empty(STRIPES**2)
 
         def learn(cells: range) -> None:

@@ -68,6 +68,23 @@ def learn_rating(
     return error
 
 
+@body
+def learn_pair(
+    i: int, users: Array, items: Array, values: Array, weights: Array,
+    p: Array, p_extras: Array, q: Array, q_extras: Array, width: int,
+    mean: np.float32, per_value: np.float32, per_weight: np.float32,
+    rate: np.float32, noise: np.float32, floor: np.float32,
+) -> float:  # fmt: skip
+    """`learn_rating` for pair i of `descend`. Returns its weighted squared error."""
+    user, item = row_of(users[i], p_extras), row_of(items[i], q_extras)
+    rating = (values[i] - mean) * per_value
+    weight = weights[i] * per_weight if len(weights) else np.float32(1)
+    error = learn_rating(
+        p, p_extras, user, q, q_extras, item, width, rating, weight, rate, noise, floor
+    )
+    return float(weight * error * error)
+
+
 @fast_kernel
 def descend(
     starts: Array, losses: Array, users: Array, items: Array, values: Array, weights: Array,
@@ -90,13 +107,10 @@ def descend(
             for j in range(0, width, 16):
                 prefetch(p, user * width + j)
                 prefetch(q, item * width + j)
-            user, item = row_of(users[i], p_extras), row_of(items[i], q_extras)
-            rating = (values[i] - mean) * per_value
-            weight = weights[i] * per_weight if len(weights) else np.float32(1)
-            error = learn_rating(
-                p, p_extras, user, q, q_extras, item, width, rating, weight, rate, noise, floor
-            )
-            loss += float(weight * error * error)
+            loss += learn_pair(
+                i, users, items, values, weights, p, p_extras, q, q_extras, width,
+                mean, per_value, per_weight, rate, noise, floor,
+            )  # fmt: skip
         losses[cell] = loss
 
 
