@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from rowview.compute.kernels import Array
+from rowview.compute.settings import using
 from rowview.errors import DataError, ParameterError, import_extra, require_count
 from rowview.schema import Batch, Column, Dense, Schema
 from rowview.schema.matrices import to_numpy
@@ -51,8 +52,9 @@ def data_loader(
     plan = windows.plan
     while isinstance(plan, Projected):
         plan = plan.source
-    if options.get("num_workers") and not isinstance(plan, Windowed):
-        options.setdefault("multiprocessing_context", "spawn")  # Polars hangs in a forked child
+    if options.get("num_workers") and (not isinstance(plan, Windowed) or plan.starts_on_gpu()):
+        # Polars hangs in a forked child, and CUDA fails there.
+        options.setdefault("multiprocessing_context", "spawn")
     options.setdefault("collate_fn", _tensors)
     return torch.utils.data.DataLoader(_Rows(windows.plan), None, sampler=sampler, **options)
 
@@ -209,7 +211,8 @@ class _Rows:
         self._plan = plan
 
     def __getitem__(self, positions: Array) -> dict[str, Array]:
-        batch = _fetch(self._plan, positions, self._plan.schema.names)
+        with using(device="cpu"):  # a loader's tensors are the host's
+            batch = _fetch(self._plan, positions, self._plan.schema.names)
         return {name: to_numpy(batch, name) for name in batch.columns}
 
 

@@ -37,23 +37,19 @@ class Panel:
         self._starts = offsets_of(layout.spans[:, COUNT])
         _arrange(rows, order, layout)
         masks = _fill(rows, layout, catalog.ids.take(series), encoder, shape.gaps)
-        self._numbers = tuple(_flat(rows[name], np.uint32) for name in NUMBERS)
+        self.numbers = tuple(_flat(rows[name], np.uint32) for name in NUMBERS)
         full = {name for name in MASKS if masks[name].all()}
         self.all_true = full if shape.min_history == shape.history else set()
         needed = (np.empty(0, bool) if name in full else masks[name] for name in MASKS)
-        self._masks = tuple(_flat(mask, np.uint8) for mask in needed)
+        self.masks = tuple(_flat(mask, np.uint8) for mask in needed)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def gather(self, windows: Array, chosen: Array, block: Block) -> None:
-        """Fill the `chosen` rows of a block with the windows numbered `windows[chosen]`."""
-        size, found = self._clock.size, block.found
-        spans = self._spans, self._starts, self._stride, size, self._hashes
-        gather_kernel.locate(*spans, windows, chosen, found, block.row_ids)
-        gather_kernel.gather(
-            self._numbers, self._masks, size, found, chosen, block.parts, block.out
-        )
+    def locate(self, windows: Array, chosen: Array, block: Block) -> None:
+        """Say, in the `chosen` rows of a block, where the windows `windows[chosen]` are."""
+        spans = self._spans, self._starts, self._stride, self._clock.size, self._hashes
+        gather_kernel.locate(*spans, windows, chosen, block.found, block.row_ids)
 
 
 def _flat(table: Array, bits: type) -> Array:

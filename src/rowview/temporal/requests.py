@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,13 @@ from rowview.schema import Batch, Dense, Schema
 from rowview.schema.batch import Values
 from rowview.schema.buffers import recycled
 from rowview.schema.clock import Clock
+from rowview.temporal import gather_kernel
 from rowview.temporal.encoding import Catalog
 from rowview.temporal.roles import Shape
 from rowview.temporal.windows_kernel import READING, SERIES
+
+if TYPE_CHECKING:
+    from rowview.temporal.panel import Panel
 
 NUMBERS = ("target", "numeric", "categorical")
 MASKS = ("target_mask", "numeric_mask", "mask")
@@ -42,6 +46,8 @@ class Request:
 
     Masks that are `all_true` are not copied: every batch gets the same read-only array.
     """
+
+    block_bytes = 8 << 20
 
     def __init__(
         self, schema: Schema, names: Sequence[str], shape: Shape, clock: Clock, all_true: set[str]
@@ -75,6 +81,12 @@ class Request:
         columns: dict[str, Array] = {n: np.ndarray(s, dtype, out, at) for n, s, dtype, at in arrays}
         found, row_ids = np.empty((5, count), np.int64), np.empty(count, np.uint64)
         return Block(found, row_ids, parts, out, columns | constants)
+
+    def gather(self, panel: "Panel", windows: Array, chosen: Array, block: Block) -> None:
+        """Fill the `chosen` rows of a block with a panel's windows `windows[chosen]`."""
+        panel.locate(windows, chosen, block)
+        tables = panel.numbers, panel.masks, self._clock.size
+        gather_kernel.gather(*tables, block.found, chosen, block.parts, block.out)
 
     def batch(self, block: Block, catalog: Catalog) -> Batch:
         """A filled block, with the columns that do not come from the grid."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from rowview.compute.kernels import Array, frozen
 from rowview.compute.once import Once
+from rowview.compute.settings import on_gpu
 from rowview.schema import Batch, Schema
 from rowview.schema.buffers import offsets_of
 from rowview.steps.series import SeriesIndex, ticks_of
@@ -22,7 +23,6 @@ from rowview.views import schedule
 from rowview.views.plan import Partition, Plan, RandomAccess, Task, runs
 from rowview.views.running import stream
 
-_BLOCK_BYTES = 8 << 20
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -31,6 +31,8 @@ class Windowed(RandomAccess):
 
     Rows of the `context` serve as history, but never as a horizon.
     """
+
+    has_gpu_form = True
 
     def __init__(
         self,
@@ -50,22 +52,23 @@ class Windowed(RandomAccess):
         return int(self._pool().starts[-1])
 
     def take(self, positions: Array, columns: Sequence[str]) -> Batch:
-        return self._gather(
-            self._checked(positions),
-            Request(self.schema, columns, self._shape, self._clock, self._pool().all_true),
-        )
+        return self._gather(self._checked(positions), self._request(columns))
 
     def tasks(self, partition: Partition, columns: Sequence[str], max_rows: int) -> Iterator[Task]:
-        request, place = (
-            Request(self.schema, columns, self._shape, self._clock, self._pool().all_true),
-            partition.place,
-        )
+        request, place = self._request(columns), partition.place
         positions = np.arange(place.start, place.stop) if isinstance(place, range) else place
         positions = self._checked(positions)
         # A power of two, as most batch sizes divide one, and then no batch is pieced together.
-        limit = 1 << (_BLOCK_BYTES // request.row_bytes + 1).bit_length() - 1
+        limit = 1 << (request.block_bytes // request.row_bytes + 1).bit_length() - 1
         for run in runs(len(positions), min(max_rows, limit)):
             yield partial(self._gather, positions[run.start : run.stop], request)
+
+    def _request(self, columns: Sequence[str]) -> Request:
+        if on_gpu() or self.starts_on_gpu():
+            from rowview.temporal.windows_gpu import GpuRequest
+
+            return GpuRequest(self.schema, columns, self._shape, self._clock)
+        return Request(self.schema, columns, self._shape, self._clock, self._pool().all_true)
 
     def _checked(self, positions: Array) -> Array:
         if len(positions) and not 0 <= positions.min() <= positions.max() < self.addressable():
@@ -78,13 +81,13 @@ class Windowed(RandomAccess):
             return Batch.empty(self.schema, request.names)
         block = request.allocate(len(positions))
         if pool.in_memory:
-            pool.panel(0).gather(positions, np.arange(len(positions)), block)
+            request.gather(pool.panel(0), positions, np.arange(len(positions)), block)
             return request.batch(block, pool.catalog)
         groups = pool.starts.searchsorted(positions, "right") - 1
         windows = frozen(positions - pool.starts[groups])
         # In order of first use, so that the groups that the pool lets go are those that are done.
         for group in dict.fromkeys(groups.tolist()):
-            pool.panel(group).gather(windows, np.flatnonzero(groups == group), block)
+            request.gather(pool.panel(group), windows, np.flatnonzero(groups == group), block)
         return request.batch(block, pool.catalog)
 
     def shuffled_positions(self, places: range, seed: int, epoch: int) -> Array | None:
