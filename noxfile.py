@@ -35,6 +35,14 @@ def tests(session):
 
 
 @nox.session
+def gpu_stand_in(session):
+    """The GPU's tests without a GPU: each kernel is compiled to PTX, and run on the CPU."""
+    # An environment of its own, as numba-cuda replaces `numba.cuda` wherever it is installed.
+    session.install("-e", ".[examples]", "hypothesis", "numba-cuda[cu13]>=0.30", "pytest")
+    session.run("pytest", "tests/gpu", *session.posargs, env={"ROWVIEW_STAND_IN": "1"})
+
+
+@nox.session
 def postgres(session):
     """`read_sql` on the server that ROWVIEW_POSTGRES names. .ci/with-postgres starts one."""
     if "ROWVIEW_POSTGRES" not in os.environ:
