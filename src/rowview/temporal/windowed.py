@@ -9,7 +9,6 @@ import numpy as np
 
 from rowview.compute.kernels import Array, frozen
 from rowview.compute.once import Once
-from rowview.compute.settings import on_gpu
 from rowview.schema import Batch, Schema
 from rowview.schema.buffers import offsets_of
 from rowview.steps.series import SeriesIndex, ticks_of
@@ -64,7 +63,7 @@ class Windowed(RandomAccess):
             yield partial(self._gather, positions[run.start : run.stop], request)
 
     def _request(self, columns: Sequence[str]) -> Request:
-        if on_gpu() or self.starts_on_gpu():
+        if self.uses_gpu():
             from rowview.temporal.windows_gpu import GpuRequest
 
             return GpuRequest(self.schema, columns, self._shape, self._clock)

@@ -72,7 +72,8 @@ class Computed(Batchwise):
         floats = sum(t.size or 0 for t in types if isinstance(t, Vector) and not t.sparse)
         # Sources bound a batch by what they hold; wide new vectors would take it far past that.
         max_rows = min(max_rows, 2 * BATCH_BYTES // (floats + 1) + 1)
-        if (growth := max((formula.growth for formula in formulas), default=1)) == 1:
+        growth = max((formula.growth for formula in formulas), default=1)
+        if growth == 1 or self.uses_gpu():  # dividing a batch would copy it to the host
             yield from super().tasks(partition, columns, max_rows)
             return
         needed, function = self.bind(columns)

@@ -21,7 +21,7 @@ from typing import Any, ClassVar, Literal, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 
 from rowview.compute.kernels import Array
-from rowview.compute.settings import using
+from rowview.compute.settings import on_gpu, using
 from rowview.schema import Batch, Schema
 from rowview.schema.types import width
 
@@ -103,6 +103,10 @@ class Plan(ABC):
     def starts_on_gpu(self) -> bool:
         """Whether rows come from the GPU's memory. Steps over them then stay there, unasked."""
         return any(source.starts_on_gpu() for source in self.inputs)
+
+    def uses_gpu(self) -> bool:
+        """Whether this node's own work would run on the GPU, if rows were pulled now."""
+        return self.has_gpu_form and (on_gpu() or self.starts_on_gpu())
 
     def placed(self, work: Callable[P, R]) -> Callable[P, R]:
         """This node's work, moved to the GPU if its rows start there."""

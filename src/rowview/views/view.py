@@ -301,7 +301,7 @@ def _plan_of(view: object) -> Plan:
 def _place(node: Plan, whole: Plan) -> str:
     if not (on_gpu() or whole.starts_on_gpu()):
         return ""
-    return " [GPU]" if node.has_gpu_form and (on_gpu() or node.starts_on_gpu()) else " [CPU]"
+    return " [GPU]" if node.uses_gpu() else " [CPU]"
 
 
 def _roles(columns: object) -> Roles:
