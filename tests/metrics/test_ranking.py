@@ -92,3 +92,8 @@ def test_bad_input():
     for options in ({"k": 0}, {"exclude_seen": True}, {"user": "what"}):
         with pytest.raises(ParameterError):
             rv.metrics.ranking(pairs, pairs, **options)
+
+
+def test_pairs_that_a_model_scored_are_ordered_by_their_prediction():
+    scored = {"user": [1, 1], "item": [1, 2], "prediction": [0.1, 0.9]}
+    assert rv.metrics.ranking(scored, {"user": [1], "item": [2]}, k=1).precision == 1

@@ -22,6 +22,7 @@ from rowview.views.running import stream
 from rowview.views.view import View
 
 _PAIR = ["user", "item"]
+_ORDERS = ("rank", "score", "prediction")
 _FIGURES = ("precision", "recall", "map", "ndcg")
 
 
@@ -70,7 +71,8 @@ def ranking(
     """Measure each user's first k recommendations against the items that they went on to have.
 
     Args:
-        recommendations: Users and items, ordered by `rank`, else by `score`, else as they come.
+        recommendations: Users and items, ordered by `rank`, else by `score`, else by
+            `prediction`, else as they come.
         truth: The held-out users and items. Repeats count once.
         user: The users' column in every table. By default, the recommendations' first.
         item: The items' column. By default, their second.
@@ -138,15 +140,13 @@ class _Keys:
 
     def in_order(self, rows: View) -> pl.DataFrame:
         """The recommended pairs, each user's best first."""
-        by = [n for n in ("rank", "score") if n in rows.schema and n not in self._names][:1]
+        by = [n for n in _ORDERS if n in rows.schema and n not in self._names][:1]
         if by and not is_number(rows.schema[by[0]].type):
             raise SchemaError(f"Recommendations are ordered by a number, not {rows.schema[by[0]]}.")
         parts = [pl.DataFrame(schema={"user": pl.Int32, "item": pl.Int32, "order": pl.Float64})]
         for batch in stream(rows.plan, [*self._names, *by]):
             order = to_numpy(batch, by[0]).astype(np.float64) if by else np.zeros(len(batch))
-            parts.append(
-                self._pairs(batch).with_columns(order=-order if by == ["score"] else order)
-            )
+            parts.append(self._pairs(batch).with_columns(order=order if by == ["rank"] else -order))
         return pl.concat(parts).sort("order", maintain_order=True).select(_PAIR)
 
     def _pairs(self, batch: Batch) -> pl.DataFrame:
