@@ -420,3 +420,37 @@ def test_the_purchases_example_beats_popularity(capsys):
     new, everything = ([*map(float, line[1:])] for line in lines if line[:1] == ["ndcg"])
     assert new[0] > 0.08 > new[1]
     assert everything[2] > everything[0] > 0.3 > everything[1]
+
+
+@pytest.mark.parametrize("memory", [10**9, 1])
+def test_ratings_sorted_by_value_train_as_well_as_shuffled_ones(memory, monkeypatch):
+    monkeypatch.setattr(mf_pairs, "BLOCK_ROWS", 4000)
+    train, test = planted(noise=1.0)
+    train = train.with_columns(weight=1 + pl.col("user") % 2)
+    with rv.using(memory=memory):
+        shuffled, ordered = (
+            model(weight="weight", max_iter=10).fit(rows)
+            for rows in (train.sample(fraction=1, shuffle=True, seed=0), train.sort("label"))
+        )
+    assert rmse(ordered, test) < 1.03 * rmse(shuffled, test)
+    assert len(ordered.seen_items_) == len(train)
+
+
+def test_a_user_whose_items_are_all_unknown_still_gets_popular_ones():
+    fitted = model(implicit=True).fit(clubs())
+    with pytest.warns(SkippedRowsWarning, match="1 rows"):
+        folded = fitted.fold_in({"user": ["lost", "new"], "item": [999, 2]})
+    assert folded.recommend("lost").equals(fitted.recommend("lost"))
+    assert folded.recommend("new")["known_user"].all()
+
+
+def test_an_implicit_fit_refuses_validation_data_that_it_would_not_use():
+    with pytest.raises(ParameterError, match=r"metrics\.ranking"):
+        model(implicit=True).fit(clubs(), validation=clubs())
+
+
+@BOTH
+def test_folding_in_refuses_a_changed_kind_of_feedback(implicit):
+    fitted, rows = fitted_on_ratings(implicit)
+    with pytest.raises(ParameterError, match="implicit has changed"):
+        fitted.set_params(implicit=not implicit, label=None).fold_in(rows)

@@ -154,6 +154,8 @@ class MatrixFactorization(Model):
         With `keep_users=False` it knows only those, and so costs the same however many there were.
         """
         self.require_fitted()
+        if self.implicit != self.implicit_:
+            raise ParameterError("implicit has changed since the fit. Set it back, or fit again.")
         rows = labelled(self.view_of(X), y)
         self.check(rows.schema, frozenset())
         model = copy.copy(self)
@@ -204,6 +206,11 @@ class MatrixFactorization(Model):
                 raise ParameterError(f"{name}=True is for ratings, and not for implicit=True.")
 
     def learn(self, data: Training) -> None:
+        if self.implicit and data.validation is not None:
+            raise ParameterError(
+                "validation= is for ratings. With implicit=True, fit without it, and give the "
+                "held-out pairs to metrics.ranking."
+            )
         rank = self.n_components or (64 if self.implicit else 32)
         if not data.resume:
             self.implicit_, self.mean_, self.scale_, self.noise_ = self.implicit, 0.0, 1.0, 1.0

@@ -111,6 +111,8 @@ class Fitting:
 
     def _ratings(self, pairs: Pairs, held: Pairs) -> Rows:
         model = self.model
+        for part in filter(mf_sgd.is_sorted, (pairs, held)):
+            part.mix(self.seed)
         everything = Pairs(pairs.blocks + held.blocks)
         scale = Scale.of(everything)
         if self.data.resume:

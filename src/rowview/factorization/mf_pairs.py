@@ -75,6 +75,22 @@ class Pairs:
             kernels.tally(block[name], block[weight], totals)
         return totals
 
+    def mix(self, seed: int) -> None:
+        """Deal the rows out again, so that every block samples all of them, in the same room."""
+        store, count = Store(), len(self.blocks)
+        hands: list[list[Kept]] = [[] for _ in range(count)]
+        names = list(self.blocks[0].kept)
+        while self.blocks:
+            block = self.blocks.pop()
+            columns = {name: block[name] for name in names}
+            for first, hand in enumerate(hands):
+                dealt = {name: Dense(x[first::count].copy()) for name, x in columns.items()}
+                hand.append(store.put(Batch(_STORED, dealt, _NO_IDS)))
+        while hands:
+            parts = [store.get(kept) for kept in hands.pop()]
+            columns = {n: np.concatenate([p.get(n, Dense).values for p in parts]) for n in names}
+            self.blocks.append(_arranged(store, seed, (0, columns))[1])
+
     def by_user(self, users: int) -> Rows:
         """Each user's items, and values if there are any. This uses up `self`."""
 
@@ -116,7 +132,7 @@ class Reader:
         item_keys: Callable[[Buffers], Array],
         hold_out: Callable[[Array], Array] | None = None,
     ) -> tuple[Pairs, Pairs]:
-        """The rows, and those that `hold_out` picks by row id. A key of -1 skips its row."""
+        """The rows, and those that `hold_out` picks by row id. An item of -1 skips its row."""
         names = [n for n in (self.user, self.item, self.label, self.weight) if n is not None]
         parts = Pairs(), Pairs()
         cutters = _Cutter(), _Cutter()
@@ -126,14 +142,20 @@ class Reader:
                 self.skipped += skipped
                 if not len(batch):
                     continue
-                users, items = user_keys(ids(batch, self.user)), item_keys(ids(batch, self.item))
-                columns = {"user": users, "item": items, **self._narrowed(numbers)}
-                picks: list[Any] = [slice(None)]
-                if hold_out or items.min() < 0:
+                items = item_keys(ids(batch, self.item))
+                if items.min() < 0:  # first, so that a user with no other rows stays unknown
                     known = items >= 0
                     self.skipped += int((~known).sum())
-                    held = hold_out(batch.row_ids) if hold_out else np.zeros(len(batch), bool)
-                    picks = [known & ~held, known & held]
+                    if not known.any():
+                        continue
+                    batch, items = batch.filter(known), items[known]
+                    numbers = {name: x[known] for name, x in numbers.items()}
+                users = user_keys(ids(batch, self.user))
+                columns = {"user": users, "item": items, **self._narrowed(numbers)}
+                picks: list[Any] = [slice(None)]
+                if hold_out:
+                    held = hold_out(batch.row_ids)
+                    picks = [~held, held]
                 for part, pick in enumerate(picks):
                     picked = {name: column[pick] for name, column in columns.items()}
                     yield from ((part, block) for block in cutters[part].add(picked))

@@ -31,6 +31,7 @@ BUSY = 200
 NOISY = 0.6
 """The standardized training error below which the penalties shrink. People's ratings stay above."""
 _LEAST_TASK = 1 << 14
+_DRIFT = 0.1
 
 
 def enough_passes(ratings: int) -> int:
@@ -59,6 +60,16 @@ class Scale:
 
         mass, mean, _ = averages(0.0)
         return Scale(mean, math.sqrt(averages(mean)[2]) or 1.0, mass / len(pairs))
+
+
+def is_sorted(pairs: Pairs) -> bool:
+    """Whether the blocks' mean ratings differ, so that SGD would favour whichever came last."""
+    if len(pairs.blocks) < 2:
+        return False
+    whole = Scale.of(pairs)
+    sums = (kernels.moments(b["value"], b["weight"], whole.mean) for b in pairs.blocks)
+    between = math.fsum(first**2 / mass for mass, first, _ in sums if mass)
+    return between > (_DRIFT * whole.deviation) ** 2 * whole.weight * len(pairs)
 
 
 class Side:
