@@ -1,5 +1,4 @@
 import struct
-import warnings
 
 import numpy as np
 import polars as pl
@@ -7,7 +6,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import rowview as rv
-from rowview.errors import DataError, ParameterError
+from rowview.errors import DataError, ParameterError, TooLargeError
 from rowview.neural import UnusedSettingWarning, from_cntk, read_dbn, read_word_classes
 from rowview.neural.config import read_config
 from rowview.neural.word_classes import classes_by_count
@@ -15,6 +14,8 @@ from tests.neural.planted import SMALL, labelled, xor
 
 SOFTMAX = "trainingCriterion=CrossEntropyWithSoftmax"
 CLASSES = "trainingCriterion=classCrossEntropyWithSoftmax; nbrClass=2"
+NCE = "trainingCriterion=noiseContrastiveEstimation"
+pytestmark = pytest.mark.filterwarnings("ignore::rowview.neural.UnusedSettingWarning")
 
 
 @pytest.fixture
@@ -57,6 +58,11 @@ DOUBLING = "".join(f"v{i}=$v{i + 1}$$v{i + 1}$;" for i in range(40)) + "v40=1"
         ("layerSizes = 2:x:2", "layerSizes cannot be 'x'"),
         ("layerSizes = 2:0:2", "positive sizes"),
         ("layerSizes = 2:5*99999999999:2", "1,000 items"),
+        ("layerSizes = 2:2000000000*2:2", "wider than"),
+        ("layerSizes = 2:99999999999999999999:2", "layerSizes cannot be"),
+        ("layerSizes = 9:3:3:9; rnnType = LSTM; lookupTableOrder = 99999999999", "cannot be"),
+        ("layerSizes = 9:3:9; rnnType = LBLM; maOrder = 99999999999", "maOrder cannot be"),
+        (f"layerSizes = 9:3:9; rnnType = NCELSTM; {NCE}; noise_number = 999999999", "cannot be"),
         ("layerSizes = $size$", "undefined"),
         ("layerSizes = $a$; a = $b$; b = $a$", "uses itself"),
         (f"layerSizes = $v0$; {DOUBLING}", "longer than"),
@@ -96,6 +102,7 @@ def test_a_builder_gives_its_settings_and_reports_every_other_key(file):
     with pytest.warns(UnusedSettingWarning, match="cannot pin a gate") as caught:
         step = from_cntk(file(text), "train", label="tags")
     assert list(caught[0].message.keys) == [
+        "train.SimpleNetworkBuilder.layerSizes",
         "train.SimpleNetworkBuilder.constInputGateValue",
         "train.SimpleNetworkBuilder.addPrior",
         "train.SGD.momentumPerMB",
@@ -121,6 +128,29 @@ def test_a_builder_gives_its_settings_and_reports_every_other_key(file):
     assert {name: getattr(step, name) for name in expected} == expected
     with pytest.raises(DataError, match="Choose one with command="):
         from_cntk(file(text))
+
+
+@pytest.mark.parametrize("command", ["{}", "train = [ {} ]"])
+def test_inherited_keys_are_honoured_or_reported(file, command):
+    text = f"""
+        precision = double; width = 7; layerSizes = 2:$width$:2
+        SGD = [ maxEpochs = 3; learningRatesPerMB = 0.5 ]
+        {command.format(f"SimpleNetworkBuilder = [ {SOFTMAX} ]")}
+        test = [ action = eval; minibatchSize = 5 ]
+    """
+    with pytest.warns(UnusedSettingWarning) as caught:
+        step = from_cntk(file(text), variables={"widht": 9})
+    assert (step.hidden_layer_sizes, step.max_iter) == ([7], 3)
+    reported = ["precision", "layerSizes", "SGD.learningRatesPerMB", "widht"]
+    assert list(caught[0].message.keys) == reported
+
+
+def test_keys_that_a_family_overrides_are_reported(file):
+    keys = "lookupTableOrder=3; defaultHiddenActivity=0.5; layerSizes=9:4:9"
+    with pytest.warns(UnusedSettingWarning) as caught:
+        from_cntk(file(f"rnnType=LBLM; maOrder=1; {SOFTMAX}; {keys}"))
+    reported = ["lookupTableOrder", "defaultHiddenActivity", "layerSizes"]
+    assert list(caught[0].message.keys) == reported
 
 
 @pytest.mark.parametrize(
@@ -168,8 +198,10 @@ def test_every_family_builds_and_fits(file, family, keys, kind, layers, head):
     columns = {"features": "x"} if family == "CLSTM" else {}
     if family == "SIMPLENET":
         rows = rows.select("x", label="x")
-    with warnings.catch_warnings(action="error", category=UnusedSettingWarning):
-        step = from_cntk(file(text), max_iter=1, **columns).fit(rows)
+    with pytest.warns(UnusedSettingWarning, match="9 inputs and 9 outputs") as caught:
+        step = from_cntk(file(text), max_iter=1, **columns)
+    assert all(key.endswith(".layerSizes") for key in caught[0].message.keys)
+    step.fit(rows)
     names = [type(m).__name__ for path, m in step.network.named_modules() if ".layers." in path]
     found = [name.replace("Dense", "Linear") for name in names if name in ("Dense", "RNN", "LSTM")]
     assert (type(step).__name__, found) == (kind, layers.split())
@@ -267,3 +299,11 @@ def test_sparse_sequences_from_a_ctf_file_are_tagged(file):
         file("".join(lines), "a.ctf"), streams={"word": {}, "tag": {"format": "category"}}
     )
     assert rv.neural.Tagger("word", label="tag", **SMALL, max_iter=4).fit(rows).score(rows) == 1
+
+
+def test_a_stray_index_in_a_ctf_file_is_refused_before_it_takes_memory(file):
+    rows = rv.read(file("|wide 2000000000:1 |x 0\n|wide 3:1 |x 1\n" * 500, "a.ctf"))
+    with pytest.raises(TooLargeError, match="'wide', of 2,000,000,001 slots"):
+        rv.neural.Regressor("wide", label="x", embedding_size=512).fit(rows)
+    with pytest.raises(TooLargeError, match="of 2,000,000,001 slots"):
+        rv.neural.Regressor("x", label="wide").fit(rows)

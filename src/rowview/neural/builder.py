@@ -2,12 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from rowview.compute.files import PathLike
 from rowview.errors import DataError, ParameterError
-from rowview.neural.config import Block, Entry, boolean, read_config
+from rowview.neural.config import Block, Entry, boolean, read_config, up_to
 from rowview.neural.language_model import LanguageModel
 from rowview.neural.rows import Classifier, Regressor
 from rowview.neural.sequence_to_sequence import SequenceToSequence
@@ -44,6 +44,9 @@ _ALIASES = {
     "ALIGNMENTSIMILARITYGFORWARDDECODER": "ALIGNMENTSIMILARITYGENERATOR",
 }
 _SIMPLE_CELLS = ("SIMPLERNN", "DEEPRNN", "CLASSLM", "NPLM")
+# No real network comes near these. They keep a number in a file from filling the memory.
+_SIZE, _ORDER, _NOISE = up_to(2**31 - 1), up_to(1000), up_to(100_000)
+_WIDEST = 1_000_000
 
 
 class UnusedSettingWarning(UserWarning):
@@ -61,8 +64,8 @@ def from_cntk(
 ) -> NeuralStep:
     """The unfitted step that a CNTK configuration describes.
 
-    The first and the last of `layerSizes` follow the data. Every key of the command that is not
-    honoured is listed in one `UnusedSettingWarning`.
+    Every key that the command holds or inherits, and that is not honoured in full, is listed in one
+    `UnusedSettingWarning`. One is `layerSizes`, whose first and last sizes follow the data.
 
     Args:
         path: A file, or several to read in order.
@@ -71,14 +74,15 @@ def from_cntk(
         parameters: For the step, such as its columns. They override the configuration.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
-    blocks = [b for b in read_config(paths, variables or {}).walk() if "layersizes" in b.entries]
+    blocks = [block for block in read_config(paths, variables or {}).walk() if _is_builder(block)]
     if command is not None:
         blocks = [block for block in blocks if command.lower() in str(block).lower().split(".")]
     builders = [_Builder(block) for block in blocks]
     encoders = [builder for builder in builders if builder.family == "LSTMENCODER"]
     if len(builders := [each for each in builders if each not in encoders]) != 1:
         found = ", ".join(str(builder.block) for builder in builders) or "none"
-        fix = "Choose one with command=." if builders else "An LSTMENCODER also needs a decoder."
+        fix = "An LSTMENCODER also needs a decoder." if encoders else "A builder has layerSizes."
+        fix = "Choose one with command=." if builders else fix
         raise DataError(f"Expected one builder in {paths[-1]}, and found {found}. {fix}")
 
     builder = builders[0]
@@ -95,6 +99,16 @@ def from_cntk(
     return step
 
 
+def _is_builder(block: Block) -> bool:
+    """True for an innermost block with sizes. Those further out are there to be inherited."""
+    return [each for each in block.walk() if _has_sizes(each)] == [block]
+
+
+def _has_sizes(block: Block) -> bool:
+    is_named = block.entry and block.entry.key.lower() == "simplenetworkbuilder"
+    return block.find("layerSizes") is not None if is_named else "layersizes" in block.entries
+
+
 class _Builder:
     """Reads a block, and keeps track of the keys that it has used."""
 
@@ -104,9 +118,11 @@ class _Builder:
         self.family = _ALIASES.get(family, family)
         if self.family not in (*_FAMILIES, "LSTMENCODER"):
             raise self.error("rnnType", f"cannot be {family!r}.")
-        self.sizes = self.array("layerSizes", int)
+        self.sizes = self.array("layerSizes", _SIZE)
         if len(self.sizes) < 2 or min(self.sizes) < 1:
             raise self.error("layerSizes", "needs two positive sizes or more.")
+        if max(self.sizes[1:-1], default=0) > _WIDEST:
+            raise self.error("layerSizes", f"has a layer wider than {_WIDEST:,}.")
 
     def entry(self, key: str) -> Entry | None:
         """`key` may start with the name of a block beside this one, as in "SGD.maxEpochs"."""
@@ -125,9 +141,9 @@ class _Builder:
         return entry.items(kind) if (entry := self.entry(key)) else []
 
     def error(self, key: str, message: str) -> DataError:
-        if entry := self.entry(key):
+        if entry := self.entry(key) or self.block.find(key):
             return entry.error(message)
-        return self.block.entries["layersizes"].error(f"has no {key} beside it, which {message}")
+        return self.error("layerSizes", f"has no {key} beside it, which {message}")
 
     def decline(self, key: str, reason: str) -> None:
         if entry := self.entry(key):
@@ -136,6 +152,8 @@ class _Builder:
     def step(self, encoder: "_Builder | None") -> tuple[Any, dict[str, Any]]:
         kind, head = _FAMILIES[self.family], self._head()
         settings = self._training() | self._layers()
+        ends = f"{self.sizes[0]} inputs and {self.sizes[-1]} outputs"
+        self.decline("layerSizes", f"its hidden sizes are used, but the data decides the {ends}")
         if head == "squared_error" and self.family in ("SIMPLENET", "SIMPLERNN", "DEEPRNN", "LSTM"):
             return Regressor, settings
         if kind in (Classifier, Tagger):
@@ -180,7 +198,7 @@ class _Builder:
     def _layers(self) -> dict[str, Any]:
         family = self.family
         can_embed = family != "SIMPLENET" and family not in _SIMPLE_CELLS
-        order = self.get("lookupTableOrder", int, 0) if can_embed else 0
+        order = self.get("lookupTableOrder", _ORDER, 0) if can_embed else 0
         embeds = order > 0 or family in ("CLASSLSTM", "CLSTM", "TRANSDUCER", "BITRANSDUCER")
         hidden = self.sizes[1 + embeds : -1]
         types = self.array("layerTypes", lambda name: _ACTIVATIONS[name.lower()]) or ["logistic"]
@@ -198,7 +216,10 @@ class _Builder:
             settings["look_back"] = order - 1
         if family == "LBLM":
             self.decline("layerTypes", "a log-bilinear model is linear")
-            order = self.get("maOrder", int, 0)
+            self.decline("defaultHiddenActivity", "the steps before the first are zero")
+            if order > 1:
+                self.decline("lookupTableOrder", "maOrder alone sets how far it looks back")
+            order = self.get("maOrder", _ORDER, 0)
             return settings | {"cell": None, "activation": "identity", "look_back": order}
         if family in _SIMPLE_CELLS:
             return settings | self._simple_cells(activations)
@@ -227,6 +248,8 @@ class _Builder:
         settings: dict[str, Any] = {"cell": "rnn"}
         if self.family == "NPLM":
             listed -= {0}
+            if not listed:
+                self.decline("defaultHiddenActivity", "the steps before the first are zero")
             settings |= {"look_back": 4, "activation": ["tanh", *activations[1:]][:count]}
         if any(activations[i] == "identity" for i in listed):
             self.decline("layerTypes", "a recurrent layer cannot be linear, and uses tanh")
@@ -261,24 +284,33 @@ class _Builder:
         if self.get("vocabSize", int, self.sizes[-1]) != self.sizes[-1]:
             raise self.error("vocabSize", f"must equal the last of layerSizes, {self.sizes[-1]}.")
         if head == "nce":
-            return {"noise_samples": self.get("noise_number", int, LanguageModel.noise_samples)}
+            return {"noise_samples": self.get("noise_number", _NOISE, LanguageModel.noise_samples)}
         return {"word_classes": self.get("nbrClass", int, None)} if head == "class_softmax" else {}
 
     def _encoder(self, encoder: "_Builder") -> list[int]:
-        sizes = encoder.sizes[1 + (encoder.get("lookupTableOrder", int, 0) > 0) :]
+        order = encoder.get("lookupTableOrder", _ORDER, 0)
+        if order > 1:
+            encoder.decline("lookupTableOrder", "the encoder reads one word a step")
+        encoder.decline("layerSizes", "the data decides the inputs, and the decoder the embedding")
         self.used |= encoder.used
-        return sizes
+        self.reasons |= encoder.reasons
+        return encoder.sizes[1 + (order > 0) :]
 
     def unused(self) -> dict[str, str]:
-        """The keys of the whole command that had no effect. A block with no other kind is one."""
-        command = self.block.parent if self.block.parent and self.block.parent.entry else self.block
-        return dict(self._unused_in(command))
+        """The keys that the command holds or inherits, and that did not have their effect."""
+        *_, root = self.block.scopes()
+        return dict(self._unused_in(root))
 
-    def _unused_in(self, block: Block) -> Any:
+    def _unused_in(self, block: Block) -> Iterator[tuple[str, str]]:
+        """A block that gave nothing counts as one key, and another command as none."""
         for entry in block.entries.values():
-            inner = entry.value
-            if isinstance(inner, Block) and any(each.owner is inner for each in self.used):
+            key, inner = f"{block}.{entry.key}".lstrip("."), entry.value
+            if entry in self.reasons:
+                yield key, self.reasons[entry]
+            elif not isinstance(inner, Block):
+                if entry not in self.used and not entry.is_variable:
+                    yield key, "nothing here reads it"
+            elif inner in self.block.scopes() or any(inner in e.owner.scopes() for e in self.used):
                 yield from self._unused_in(inner)
-            elif entry in self.reasons or entry not in self.used:
-                reason = self.reasons.get(entry, "there is no such setting here")
-                yield f"{block}.{entry.key}".lstrip("."), reason
+            elif "action" not in inner.entries and not any(map(_has_sizes, inner.walk())):
+                yield key, "nothing here reads it"

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowview.compute.kernels import Array
+from rowview.compute.settings import require_memory
 from rowview.errors import DataError
 from rowview.schema import Batch, Buffers, Dense, Key, Ragged, Sparse, Type, Vector
 from rowview.schema.arrow_arrays import inner_type
@@ -198,6 +199,9 @@ def _largest(name: str, batch: Batch) -> Array:
 def as_matrix(items: Buffers) -> Array:
     """Floats shaped (items, slots), with NaN for a null."""
     if isinstance(items, Sparse):
+        what = f"Making {len(items):,} sparse vectors of {items.size:,} slots dense"
+        # Standardizing takes a float64 copy, and a few vectors of moments.
+        require_memory(16 * (len(items) + 4) * items.size, what, "Use a narrower label.")
         items = Dense(to_csr(items).toarray())
     assert isinstance(items, Dense)
     values = items.values

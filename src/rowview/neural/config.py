@@ -28,6 +28,8 @@ class Entry:
     owner: "Block"
     path: Path
     line: int
+    is_variable: bool = False
+    """Whether another entry has taken its value, as `$key$`."""
     _expanded: str | None = None
 
     def error(self, message: str) -> DataError:
@@ -45,7 +47,10 @@ class Entry:
                 if i % 2 and (entry := self.owner.find(part, expanding)) is None:
                     fix = f"Pass variables={{{part!r}: ...}}."
                     raise self.error(f"uses ${part}$, which is undefined or uses itself. {fix}")
-                text += entry.text(expanding) if i % 2 and entry else part.replace('"', "")
+                if i % 2 and entry:
+                    text, entry.is_variable = text + entry.text(expanding), True
+                else:
+                    text += part.replace('"', "")
                 if len(text) > _LONGEST_VALUE:
                     raise self.error(f"is longer than {_LONGEST_VALUE:,} characters.")
             self._expanded = text
@@ -91,6 +96,10 @@ class Block:
             return entry
         return self.parent.find(key, passing_over) if self.parent else None
 
+    def scopes(self) -> list["Block"]:
+        """This block, and those that enclose it."""
+        return [self, *(self.parent.scopes() if self.parent else ())]
+
     def walk(self) -> Iterator["Block"]:
         yield self
         for entry in self.entries.values():
@@ -103,6 +112,11 @@ class Block:
 
 def boolean(text: str) -> bool:
     return _BOOLEANS[text.lower()]
+
+
+def up_to(most: int) -> Callable[[str], int]:
+    """A reader of counts, which refuses a larger one."""
+    return lambda text: range(most + 1).index(int(text))
 
 
 def read_config(paths: Sequence[PathLike], variables: Mapping[str, object]) -> Block:

@@ -89,15 +89,19 @@ def _usable(step: "NeuralStep", rows: View, label: str, weight: str | None) -> t
     return step.usable(rows, label, weight)
 
 
+def require_room(weights: int, what: str) -> None:
+    # The weights, their gradient, Adam's two moments, their running mean, and the best so far.
+    require_memory(
+        6 * 4 * weights,
+        f"{what} with {weights:,} weights",
+        "Use smaller layers or embeddings, or raise min_frequency.",
+    )
+
+
 def _starting_network(step: "NeuralStep", resume: bool, random: np.random.Generator) -> Network:
     network, name = step.blueprint(), type(step).__name__
     size = sum(parameter.numel() for parameter in network.parameters())
-    # The weights, their gradient, Adam's two moments, their running mean, and the best so far.
-    require_memory(
-        6 * 4 * size,
-        f"{name} with {size:,} weights",
-        "Use smaller layers or embeddings, or raise min_frequency.",
-    )
+    require_room(size, name)
     if not resume:
         step.weights_ = initial_weights(
             network, random, step.init, step.init_scale, step.gate_biases

@@ -139,8 +139,12 @@ class NeuralStep(Options, Step):
         item = codings.item_type(type)
         if codings.is_tokens(type) or name in as_names(self.categorical):
             return Tokens.learn(rows, name, self.min_frequency)
-        kind = SparseNumbers if isinstance(item, Vector) and item.sparse else Numbers
-        return kind.learn(rows, name, self.standardize)
+        if not (isinstance(item, Vector) and item.sparse):
+            return Numbers.learn(rows, name, self.standardize)
+        # One stray index in a file sets the size, and even the coding takes memory by it.
+        slots = item.size or 0
+        fitting.require_room(slots * self.embedding_width(name), f"{name!r}, of {slots:,} slots,")
+        return SparseNumbers.learn(rows, name, self.standardize)
 
     def check(self, schema: Schema, reserved: frozenset[str]) -> Schema:
         after = super().check(schema, reserved)
