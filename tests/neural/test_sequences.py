@@ -228,3 +228,10 @@ def test_a_network_that_reads_ahead_refuses_pieces(options, reason):
     model = Tagger(**FORWARD | options | {"max_iter": 1}).fit(labelled(two_back, 10)[0])
     with pytest.raises(ParameterError, match=f"needs each sequence whole.*{reason}"):
         model.predictor(stateful=True)
+
+
+def test_an_unknown_next_token_is_never_guessed_right():
+    rows = pl.DataFrame({"tokens": [["a", f"rare {i}"] for i in range(50)]})
+    model = LanguageModel(**SMALL, min_frequency=2, max_iter=15).fit(rows)
+    assert model.evaluate(rows).perplexity < 1.2  # it has learnt when an unknown one comes
+    assert model.evaluate(rows).error_rate == pytest.approx(1 / 3)

@@ -66,8 +66,7 @@ class Evaluated(NeuralStep):
         """For each row, how many predictions are wrong, and how many there are."""
         hidden, target, run = network.given_targets(examples)
         wrong = (network.head.best(hidden, run) != target).cpu().numpy()
-        offsets = getattr(examples.target, "offsets", np.arange(len(examples) + 1))
-        return count_mistakes(wrong, offsets)
+        return count_mistakes(wrong, np.arange(len(examples) + 1))
 
     def _sums(self, label: str, batch: Batch) -> Array:
         sums = np.array([len(batch), 0, 0, 0, 0, 0], float)

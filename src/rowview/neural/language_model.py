@@ -13,6 +13,7 @@ from torch import Tensor
 from rowview.errors import SchemaError
 from rowview.neural.bodies import Body
 from rowview.neural.codings import is_sequence
+from rowview.neural.evaluation import count_mistakes
 from rowview.neural.examples import Examples
 from rowview.neural.inputs import Inputs
 from rowview.neural.layout import Layout, Memory, Pass
@@ -101,6 +102,13 @@ class LanguageModel(Writer):
                 "end_log_probability": lambda: Dense(logs().items.values[logs().offsets[1:] - 1]),
             }
         )
+
+    def mistakes(self, network: Network, examples: Examples, memory: Memory | None) -> Dense:
+        """As in `prediction`, it never guesses the unknown token, so that is always missed."""
+        hidden, target, run = network.given_targets(examples)
+        logs = network.head.log_probabilities(hidden, run)
+        logs[:, self.vocabulary.unknown] = -torch.inf
+        return count_mistakes((logs.argmax(dim=1) != target).cpu().numpy(), run.layout.offsets)
 
     def _likeliest(self, network: Network, examples: Examples, memory: Memory | None) -> Dense:
         probabilities = _next_probabilities(network, examples, memory).values
