@@ -235,3 +235,15 @@ def test_an_unknown_next_token_is_never_guessed_right():
     model = LanguageModel(**SMALL, min_frequency=2, max_iter=15).fit(rows)
     assert model.evaluate(rows).perplexity < 1.2  # it has learnt when an unknown one comes
     assert model.evaluate(rows).error_rate == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("kind", [Tagger, SequenceToSequence, LanguageModel])
+def test_equally_long_python_lists_of_integers_are_sequences(kind):
+    tokens = [[1, 2, 3], [3, 1, 1]] * 5
+    lists, step = {"tokens": tokens, "label": tokens}, kind(**SMALL, max_iter=2)
+    frame = pl.DataFrame(lists)
+    expected = step.fit(frame, validation=frame).evaluate(frame).perplexity
+    assert step.fit(lists, validation=lists).evaluate(lists).perplexity == expected
+    if kind is not LanguageModel:
+        step.fit(tokens, tokens, validation=(tokens, tokens))
+        assert step.evaluate(tokens, tokens).perplexity == expected

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
+import polars as pl
 import pyarrow as pa
 from torch import Tensor
 
@@ -14,15 +16,17 @@ from rowview.neural.bodies import Layer
 from rowview.neural.codings import Tokens, is_sequence
 from rowview.neural.decoders import Decoder
 from rowview.neural.encoder import MAKING_LISTS
-from rowview.neural.evaluation import Evaluated
+from rowview.neural.evaluation import Evaluated, Evaluation
 from rowview.neural.inputs import Embedding
 from rowview.neural.layout import Layout
-from rowview.schema import Batch, Column, Dense, Key, Ragged, Schema, Type
+from rowview.schema import VARIABLE, Batch, Column, Dense, Key, Ragged, Schema, Type, Vector
 from rowview.schema.arrow_arrays import to_buffers
 from rowview.schema.arrow_types import read_type, storage_type
-from rowview.schema.types import can_stand_for, describe, is_category
+from rowview.schema.types import can_stand_for, describe, is_category, is_integer
+from rowview.steps.estimator import Fit
 from rowview.steps.step import derived
-from rowview.steps.training import Training
+from rowview.steps.training import Training, labelled
+from rowview.views.view import View
 
 
 class SequenceModel(Evaluated):
@@ -42,6 +46,35 @@ class SequenceModel(Evaluated):
         """The `prediction` column, as an array of objects."""
         self.require_fitted()
         return self.build(self.view_of(X)).to_numpy("prediction")
+
+    def evaluate(self, X: Any, y: Any = None) -> Evaluation:
+        return super().evaluate(self._with_lists(labelled(self.view_of(X), y), frozenset()))
+
+    def check(self, schema: Schema, reserved: frozenset[str]) -> Schema:
+        return super().check(schema.with_columns(self._lists(schema, reserved)), reserved)
+
+    def fitted(self, rows: View, fit: Fit) -> tuple[Self, Batch | None]:
+        with_lists = partial(self.starting_point(fit.partial)._with_lists, reserved=fit.reserved)
+        validation = fit.validation and with_lists(fit.validation)
+        return super().fitted(with_lists(rows), replace(fit, validation=validation))
+
+    def _lists(self, schema: Schema, reserved: frozenset[str]) -> list[Column]:
+        """The vectors of integers that must be lists. Equally long Python lists arrive so."""
+        names = [self.label_in(schema)]
+        if hasattr(self, "label") and not self.is_fitted:
+            with self._named_in_errors():
+                inputs = self._inputs(schema, reserved)
+            names += [] if any(is_sequence(column.type) for column in inputs) else inputs.names
+        return [
+            Column(column.name, Vector(type.item, (VARIABLE,)))
+            for column in schema
+            if column.name in names and isinstance(type := column.type, Vector)
+            if is_integer(type.item) and len(type.shape) == 1 and type.size and not type.sparse
+        ]
+
+    def _with_lists(self, rows: View, reserved: frozenset[str]) -> View:
+        names = [column.name for column in self._lists(rows.schema, reserved)]
+        return rows.with_columns(pl.selectors.by_name(names).arr.to_list()) if names else rows
 
     def score(self, X: Any, y: Any = None) -> float:
         """One minus the error rate."""
