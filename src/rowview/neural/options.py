@@ -34,7 +34,7 @@ class Options:
         alpha: AdamW's weight decay.
         max_grad_norm: Clip the gradient to this length.
         batch_size: Rows in a minibatch, or steps for sequences. By default it grows with the data.
-        max_iter: The most passes.
+        max_iter: The most passes, before the few that take in an automatic hold-out.
         early_stopping: Stop once the validation loss has not fallen by a share `tol` in
             `n_iter_no_change` passes. Without `validation=`, hold out `validation_fraction`.
         warm_start: Go on from the last fit.
