@@ -240,6 +240,25 @@ def test_a_bad_count_is_an_error_that_names_the_row(fitted, bad, layout):
             call(layout(X))
 
 
+def test_a_bad_row_is_named_by_its_position_among_the_rows_given(tmp_path):
+    good = pl.DataFrame({"a": np.arange(20.0), "b": 1.0})
+    bad = good.with_columns(b=pl.when(pl.col("a") == 13).then(-1.0).otherwise(1.0))
+    good.write_parquet(tmp_path / "1.parquet")
+    bad.write_parquet(tmp_path / "2.parquet")
+    files, model = rv.read(tmp_path / "*.parquet"), rv.LDA(max_iter=1).fit(good)
+
+    def transform(rows):
+        model.transform(rows).filter(pl.col("topics").arr.max() > 0).to_arrow()
+
+    joined, fewer = rv.view(good).concat(rv.view(bad)), files.filter(pl.col("a") >= 10)
+    for rows, position in ((files, 33), (joined, 33), (fewer, 13)):
+        for call in (rv.LDA().fit, transform, model.score, model.coherence):
+            with rv.using(batch_rows=8), pytest.raises(DataError, match=f"in row {position},"):
+                call(rows)
+    with pytest.raises(DataError, match="in row 13,"):
+        model.predictor()(bad.to_dicts())
+
+
 def test_columns_that_are_not_counts_are_refused(texts):
     with pytest.raises(SchemaError, match=r'weighted by idf.*weighting="tf"'):
         rv.chain(rv.NGrams(weighting="tfidf"), rv.LDA()).fit(texts)

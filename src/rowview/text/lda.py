@@ -25,6 +25,7 @@ from rowview.text.lda_corpus import Corpus, counts_in
 from rowview.text.lda_model import Model, proportions
 from rowview.text.ngrams import NGrams
 from rowview.text.topic_words import counted_words
+from rowview.views.locating import rows_located_in
 from rowview.views.running import fold
 from rowview.views.view import View
 
@@ -130,7 +131,8 @@ class LDA(Step):
             pairs, documents = map(sum, zip(*parts, strict=True))
             return pairs, documents  # type: ignore[return-value]
 
-        pairs, documents = fold(rows.plan, self.inputs_.names, count, merge, title="Scoring")
+        with rows_located_in(rows.plan):
+            pairs, documents = fold(rows.plan, self.inputs_.names, count, merge, title="Scoring")
         if not documents or top.shape[1] < 2:
             raise DataError("LDA: coherence needs a document, and a vocabulary of two words.")
         scores = topic_quality.npmi(pairs, documents)
@@ -191,7 +193,8 @@ class LDA(Step):
             np.random.SeedSequence(self.random_state).generate_state(1).item(),
         )
         lda_training.require_room(words, options.topics)
-        corpus = Corpus(rows.plan, names, data.weight, words, options.seed)
+        with rows_located_in(rows.plan):
+            corpus = Corpus(rows.plan, names, data.weight, words, options.seed)
         if not len(corpus):
             raise DataError("LDA has no rows to learn from: each is empty or has zero weight.")
 
@@ -281,7 +284,8 @@ class LDA(Step):
             return topic_quality.completion(model, self._counts(batch), batch.row_ids, weights)
 
         columns = [*self.inputs_.names, *([weight] if weight else [])]
-        likelihood, words = fold(rows.plan, columns, measure, functools.partial(np.sum, axis=0))
+        with rows_located_in(rows.plan):
+            likelihood, words = fold(rows.plan, columns, measure, functools.partial(np.sum, axis=0))
         if not words:
             raise DataError("LDA: the documents hold too few known words to measure perplexity.")
         return float(-likelihood / words)

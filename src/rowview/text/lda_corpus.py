@@ -14,6 +14,7 @@ from rowview.schema.matrices import as_sparse, from_csr, to_csr
 from rowview.steps.training import row_weights
 from rowview.text.lda_model import Block
 from rowview.views import schedule
+from rowview.views.locating import RowError
 from rowview.views.plan import Plan
 from rowview.views.running import map_batches, rebatch
 from rowview.views.store import Kept, Store
@@ -48,9 +49,10 @@ def _counts_of(batch: Batch, name: str) -> Sparse:
         entry = np.argmin((values >= 0) & (values <= LARGEST_COUNT))
         row = batch.row_ids[np.searchsorted(found.offsets, entry, "right") - 1]
         kind = "Negative values in data" if values[entry] < 0 else "NaN, inf or huge values in data"
-        raise DataError(
-            f"{kind} passed to LDA: {name!r} holds {values[entry]} in row {row}, slot "
-            f"{found.indices[entry]}. Counts are from 0 to {LARGEST_COUNT:g}."
+        raise RowError(
+            f"{kind} passed to LDA: {name!r} holds {values[entry]} in",
+            int(row),
+            f", slot {found.indices[entry]}, counting from 0. A count is 0 to {LARGEST_COUNT:g}.",
         )
     return Sparse(found.offsets, found.indices, values.astype(np.float32, copy=False), found.size)
 

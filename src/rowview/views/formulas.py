@@ -11,6 +11,7 @@ from rowview.compute.kernels import Array
 from rowview.compute.once import Once
 from rowview.schema import Batch, Column, Vector
 from rowview.schema.batch import Values
+from rowview.views.locating import rows_located_in
 from rowview.views.plan import BATCH_BYTES, Batchwise, Partition, Plan, Task
 from rowview.views.source import cuts
 
@@ -88,8 +89,9 @@ class Computed(Batchwise):
 
     def _compute(self, formulas: list[Formula], columns: Sequence[str], batch: Batch) -> Batch:
         holders: dict[str, Mapping[str, Values]] = {}
-        for formula in formulas:
-            holders |= dict.fromkeys((c.name for c in formula.adds), formula.compute(batch))
+        with rows_located_in(self.source):
+            for formula in formulas:
+                holders |= dict.fromkeys((c.name for c in formula.adds), formula.compute(batch))
         found = {name: holders.get(name, batch.columns)[name] for name in columns}
         return Batch(self.schema, found, batch.row_ids)
 
