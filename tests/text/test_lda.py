@@ -165,6 +165,13 @@ def test_weights_say_how_often_a_document_counts():
     assert model.score(X, sample_weight=np.arange(300) < 9) == pytest.approx(model.score(X[:9]))
 
 
+def test_text_takes_sample_weights():
+    texts, weights = ["cats chase mice", "banks lend"], [1, 3]
+    model = rv.LDA(n_components=2, max_iter=2).fit(texts, sample_weight=weights, validation=texts)
+    assert model.n_tokens_ == 9
+    assert model.partial_fit(texts, sample_weight=weights).n_tokens_ == 18
+
+
 def test_text_alone_gives_readable_topics(texts):
     rows = rv.view({"id": range(200), "text": texts})
     model = rv.LDA(n_components=4).fit(rows)

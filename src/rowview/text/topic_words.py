@@ -4,6 +4,7 @@ import string
 from collections.abc import Sequence
 
 from rowview.errors import DataError
+from rowview.steps.estimator import Fit
 from rowview.text.ngrams import NGrams
 from rowview.views.view import View
 
@@ -36,6 +37,12 @@ def counted_words(rows: View, names: Sequence[str]) -> tuple[NGrams, View]:
         max_df=1.0 if count < _ENOUGH_ROWS else 0.5,
     )
     try:
-        return pruned, pruned.fit_transform(rows)
+        return _counted(pruned, rows)
     except DataError:
-        return whole, whole.fit_transform(rows)
+        return _counted(whole, rows)
+
+
+def _counted(step: NGrams, rows: View) -> tuple[NGrams, View]:
+    """As a chain does it, because `fit_transform` would drop the column of `sample_weight`."""
+    fitted, counts = step.fitted(rows, Fit(frozenset(), keep=True))
+    return fitted, fitted.build(rows, counts)
