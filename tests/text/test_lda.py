@@ -145,6 +145,12 @@ def test_partial_fit_learns_from_a_stream():
     assert model.n_tokens_ == pytest.approx(X.sum())
 
 
+def test_a_stream_gets_past_a_batch_with_no_known_word(texts):
+    model = rv.LDA(n_components=2, max_iter=1).partial_fit(texts)
+    before = model.components_.copy()
+    np.testing.assert_array_equal(model.partial_fit(["unseen", ""]).components_, before)
+
+
 def test_warm_start_goes_on_from_the_same_topics(fitted):
     _, X, phi, _ = fitted
     model = rv.LDA(n_components=6, warm_start=True).fit(X[:200])
@@ -228,12 +234,13 @@ def test_no_document_is_truncated():
 
 @pytest.mark.parametrize("scale", [1e-30, 1e-3, 1e10])
 @pytest.mark.parametrize("prior", [1e-6, "auto", 1e6])
-def test_extreme_counts_and_priors_stay_finite(scale, prior):
+def test_extreme_counts_and_priors_stay_finite(scale, prior, tmp_path):
     X = planted(200)[0] * scale
     word_prior = 0.05 if prior == "auto" else prior
     step = rv.LDA(n_components=3, doc_topic_prior=prior, topic_word_prior=word_prior, max_iter=20)
     np.testing.assert_allclose(step.fit_transform(X).sum(axis=1), 1, rtol=1e-5)
-    assert np.isfinite(step.perplexity(X))
+    step.partial_fit(X).save(tmp_path / "model.rv")
+    assert np.isfinite(rv.load(tmp_path / "model.rv").perplexity(X))
 
 
 @pytest.mark.parametrize("bad", [-1, np.nan, np.inf, 1e300])
@@ -331,6 +338,13 @@ def test_coherence_is_the_mean_npmi_of_the_top_words(fitted):
         lambda m: setattr(m, "components_", m.components_ * np.nan),
         lambda m: setattr(m, "doc_topic_prior_", m.doc_topic_prior_[1:]),
         lambda m: setattr(m, "ngrams_", None),
+        lambda m: m.components_.fill(1e-45),
+        lambda m: m.components_.fill(3e38),
+        lambda m: m.doc_topic_prior_.fill(1e-45),
+        lambda m: m.doc_topic_prior_.fill(3e38),
+        lambda m: setattr(m, "topic_word_prior_", -5.0),
+        lambda m: setattr(m, "topic_word_prior_", "auto"),
+        lambda m: setattr(m, "n_tokens_", -1.0),
     ],
 )
 def test_a_damaged_model_is_refused(texts, tmp_path, damage):

@@ -30,6 +30,7 @@ from rowview.views.running import fold
 from rowview.views.view import View
 
 _PRIORS = (1e-6, 1e6)
+_LEAST_STORED, _MOST_STORED = 1e-12, 1e38  # past these, the kernels' float32 would overflow
 
 
 class LDA(Step):
@@ -196,6 +197,8 @@ class LDA(Step):
         with rows_located_in(rows.plan):
             corpus = Corpus(rows.plan, names, data.weight, words, options.seed)
         if not len(corpus):
+            if data.resume and data.partial:  # a stream may well have a batch with no known word
+                return
             raise DataError("LDA has no rows to learn from: each is empty or has zero weight.")
 
         validate: Callable[[Model], float] | None = None
@@ -225,8 +228,12 @@ class LDA(Step):
         if self.words_ is not None and (self.words_.type, len(self.words_)) != (TEXT, words):
             raise ValueError("the words do not match the topics")
         for array in (table, prior):
-            if array.dtype != np.float32 or not 0 < array.min() <= array.max() < math.inf:
-                raise ValueError("a topic or its prior is not positive and finite")
+            if array.dtype != np.float32 or not _LEAST_STORED < array.min():
+                raise ValueError("a topic or its prior is not positive")
+        if table.sum(dtype=np.float64) > _MOST_STORED or prior.max() > _PRIORS[1]:
+            raise ValueError("a topic or its prior is too large")
+        if not (_PRIORS[0] <= self.topic_word_prior_ <= _PRIORS[1] and 0 < self.n_tokens_ < math.inf):
+            raise ValueError("the word prior or the count of words is out of range")
 
     def _learn_words(self, data: Training) -> View:
         """The training rows, with counts in place of any text."""
