@@ -95,6 +95,16 @@ def test_the_document_prior_is_learnt_or_given():
         np.testing.assert_array_equal(model.doc_topic_prior_, np.broadcast_to(given, 4))
 
 
+@pytest.mark.parametrize(("length", "bias"), [(10, 0.8), (40, 1.05), (300, 1.6)])
+def test_the_learnt_priors_bias_costs_next_to_nothing(length, bias):
+    X, phi, theta = planted(2500, length=length)
+    learnt, told = (rv.LDA(n_components=6, doc_topic_prior=p).fit(X[500:]) for p in ("auto", 0.1))
+    assert learnt.doc_topic_prior_.mean() == pytest.approx(0.1 * bias, rel=0.1)
+    assert learnt.perplexity(X[:500]) < 1.003 * told.perplexity(X[:500])
+    errors = [np.abs(m.transform(X)[:, matched(m, phi)[0]] - theta).mean() for m in (learnt, told)]
+    assert errors[0] < 1.05 * errors[1]
+
+
 def test_components_are_expected_counts_plus_the_prior():
     X = planted()[0] * 0.3
     model = rv.LDA(n_components=6, topic_word_prior=0.5, max_iter=3).fit(X)
