@@ -256,3 +256,18 @@ def test_a_report_shows_its_baselines_beside_it():
     texts = Page(rv.metrics.ranking(pair, pair, k=1, train=train)).texts
     assert texts[texts.index("model") :][:3] == ["model", "popularity", "buy_again"]
     assert texts[texts.index("recall") :][:4] == ["recall", "1.0000", "0.0000", "0.0000"]
+
+
+@pytest.mark.parametrize(
+    ("type", "ticks", "shown"),
+    [
+        (pa.date32(), 2**31 - 1, "5881580-07-11"),
+        (pa.date32(), 2_932_896, "9999-12-31"),
+        (pa.timestamp("us"), 2**63 - 1, "294247-01-10"),
+        (pa.timestamp("ms", "Asia/Tokyo"), 253_402_300_799_000, "9999-12-31"),
+    ],
+)
+def test_dates_that_stand_for_never_are_shown_and_described(type, ticks, shown):
+    rows = rv.view(pa.table({"ends": pa.array([ticks, None], type)}))
+    assert preview(rows.plan).columns == {"ends": [shown, "null"]}
+    assert rows.describe()["latest"][0] == shown

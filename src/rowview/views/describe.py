@@ -17,6 +17,7 @@ from rowview.schema import TEXT, Batch, Column, Key, Type, Vector
 from rowview.schema.arrow_arrays import to_buffers
 from rowview.schema.keys import hash_values
 from rowview.schema.types import describe, is_category, is_number, is_text, is_time
+from rowview.views.display_cells import python_values
 from rowview.views.frames import to_polars
 from rowview.views.plan import Plan
 from rowview.views.running import fold
@@ -146,7 +147,7 @@ def _row(column: Column, found: _Summary) -> dict[str, Any]:
     if found.items is not None and found.count:
         row["length"] = found.items / found.count
     for name, time in zip(("earliest", "latest"), found.times, strict=False):
-        row[name] = _text(pa.repeat(time, 1))
+        row[name] = str(python_values(pa.repeat(time, 1))[0])
     return row
 
 

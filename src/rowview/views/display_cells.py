@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from rowview.compute.kernels import Array
@@ -15,6 +16,8 @@ from rowview.views.frames import to_polars
 _ITEMS = 4
 _TEXT_WIDTH = 60
 _ITEM_WIDTH = 24
+_DAYS = (-719_162, 2_932_896)  # from 1970 to the ends of the years 1 to 9999
+_TICKS_A_DAY = {None: 1, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 def cells(batch: Batch, name: str) -> list[str]:
@@ -22,7 +25,7 @@ def cells(batch: Batch, name: str) -> list[str]:
     column = batch.schema[name]
     type, array = column.type, batch.decoded(name)
     if not isinstance(type, Vector):
-        return [_scalar(value, _TEXT_WIDTH) for value in _values(array)]
+        return [_scalar(value, _TEXT_WIDTH) for value in python_values(array)]
     if type.sparse:
         rows = batch.get(name, Sparse)
         spans = map(slice, rows.offsets, rows.offsets[1:])
@@ -41,10 +44,24 @@ def printable(text: str, width: int | None = None) -> str:
     return "".join(c if c.isprintable() or c in "\u200c\u200d" else repr(c)[1:-1] for c in text)
 
 
-def _values(array: pa.Array) -> list[Any]:
-    if pa.types.is_temporal(array.type):  # Arrow needs pandas to hand out nanoseconds
-        return to_polars(pa.table([array], ["x"])).to_series().to_list()
-    return array.to_pylist()
+def python_values(array: pa.Array) -> list[Any]:
+    """Polars would panic at a date that Python cannot hold, such as a database's "infinity"."""
+    if not pa.types.is_temporal(array.type):
+        return array.to_pylist()
+    series = to_polars(pa.table([array], ["x"])).to_series()  # Arrow needs pandas for nanoseconds
+    if series.dtype not in (pl.Date, pl.Datetime):
+        return series.to_list()
+    ticks_a_day = _TICKS_A_DAY[getattr(series.dtype, "time_unit", None)]
+    days = series.to_physical() // ticks_a_day
+    # In a zone's own time, the first and the last day may spill over too.
+    margin = getattr(series.dtype, "time_zone", None) is not None
+    found = []
+    for row, day in enumerate(days):
+        if day is not None and not _DAYS[0] + margin <= day <= _DAYS[1] - margin:
+            found.append(np.datetime64(day, "D"))
+        else:
+            found.append(series[row])
+    return found
 
 
 def _scalar(value: object, width: int) -> str:
@@ -68,7 +85,7 @@ def _nested(row: pa.Scalar, limit: int) -> str:
     first = row.values[:limit]
     if isinstance(first, pa.FixedSizeListArray | pa.LargeListArray):
         return f"[{_some((_nested(inner, 2) for inner in first), len(row))}]"
-    return f"[{_some(map(_item, _values(first)), len(row))}]"
+    return f"[{_some(map(_item, python_values(first)), len(row))}]"
 
 
 def _named(column: Column, items: pa.Array) -> str:
