@@ -228,11 +228,13 @@ class LDA(Step):
         if self.words_ is not None and (self.words_.type, len(self.words_)) != (TEXT, words):
             raise ValueError("the words do not match the topics")
         for array in (table, prior):
-            if array.dtype != np.float32 or not _LEAST_STORED < array.min():
+            if array.dtype != np.float32 or not array.min() > _LEAST_STORED:
                 raise ValueError("a topic or its prior is not positive")
         if table.sum(dtype=np.float64) > _MOST_STORED or prior.max() > _PRIORS[1]:
             raise ValueError("a topic or its prior is too large")
-        if not (_PRIORS[0] <= self.topic_word_prior_ <= _PRIORS[1] and 0 < self.n_tokens_ < math.inf):
+        if not (
+            _PRIORS[0] <= self.topic_word_prior_ <= _PRIORS[1] and 0 < self.n_tokens_ < math.inf
+        ):
             raise ValueError("the word prior or the count of words is out of range")
 
     def _learn_words(self, data: Training) -> View:
