@@ -274,7 +274,7 @@ def test_a_bad_row_is_named_by_its_position_among_the_rows_given(tmp_path):
     def transform(rows):
         model.transform(rows).filter(pl.col("topics").arr.max() > 0).to_arrow()
 
-    joined, fewer = rv.concat([rv.view(good), rv.view(bad)]), files.filter(pl.col("a") >= 10)
+    joined, fewer = rv.concat(rv.view(good), rv.view(bad)), files.filter(pl.col("a") >= 10)
     for rows, position in ((files, 33), (joined, 33), (fewer, 13)):
         for call in (rv.LDA().fit, transform, model.score, model.coherence):
             with rv.using(batch_rows=8), pytest.raises(DataError, match=f"in row {position},"):
