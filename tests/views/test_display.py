@@ -271,3 +271,10 @@ def test_dates_that_stand_for_never_are_shown_and_described(type, ticks, shown):
     rows = rv.view(pa.table({"ends": pa.array([ticks, None], type)}))
     assert preview(rows.plan).columns == {"ends": [shown, "null"]}
     assert rows.describe()["latest"][0] == shown
+
+
+def test_showing_a_step_builds_none_of_its_private_tables():
+    step = rv.NGrams().fit(["a b"])
+    assert "vocabulary_" in dir(step)
+    assert "NGrams" in step._repr_html_()
+    assert not [name for name in step._derived if "gpu" in name or "weights" in name]

@@ -294,6 +294,14 @@ class Step(Estimator):
         except SchemaError as error:
             raise type(error)(f"{type(self).__name__}{where}: {error}") from None
 
+    def __dir__(self) -> list[str]:
+        # scikit-learn's, and its diagram, get every attribute: even a table that is built on a GPU.
+        def is_listed(name: str) -> bool:
+            is_derived = isinstance(getattr(type(self), name, None), _Derived)
+            return not (is_derived and name.startswith("_")) and hasattr(self, name)
+
+        return [*filter(is_listed, object.__dir__(self))]
+
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         return state | {"_derived": {}} if "_derived" in state else state
@@ -317,6 +325,10 @@ class SeriesStep(Step):
         )
 
 
+class _Derived(property):
+    """What `derived` makes."""
+
+
 def derived(compute: Callable[[Any], T]) -> T:
     """A property computed once from a step's fitted attributes, such as a hash table over them.
 
@@ -332,7 +344,7 @@ def derived(compute: Callable[[Any], T]) -> T:
                     known[name] = compute(step)
         return known[name]
 
-    return property(get)  # type: ignore[return-value]
+    return _Derived(get)  # type: ignore[return-value]
 
 
 def _learn_noting_warnings(step: S, data: Training) -> tuple[S, list[Warning | str]]:
