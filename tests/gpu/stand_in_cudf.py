@@ -58,11 +58,20 @@ class Column:
         return self.array.null_count
 
 
+class ListDtype:
+    def __init__(self, type):
+        self.to_arrow = lambda: type
+
+
+StructDtype = ListDtype
+
+
 class Series:
     name = None
 
     def __init__(self, array):
         self.array = array
+        self.dtype = ListDtype(array.type) if pa.types.is_nested(array.type) else None
 
     @classmethod
     def from_arrow(cls, array):
@@ -78,7 +87,8 @@ class Series:
         return Column.of(self.array), {}
 
     def to_arrow(self):
-        return self.array
+        is_blank = self.dtype and self.array.null_count == len(self.array)
+        return pa.nulls(len(self.array)) if is_blank else self.array
 
     def to_frame(self, name):
         return DataFrame({name: self})
@@ -94,7 +104,7 @@ class DataFrame:
         return cls({n: Series(c.chunk(0) if len(c) else c.combine_chunks()) for n, c in columns})
 
     def to_arrow(self, preserve_index=None):
-        return pa.table(self._arrays, self.columns)
+        return pa.table({name: self[name].to_arrow() for name in self.columns})
 
     def to_struct(self):
         return Series(pa.StructArray.from_arrays(self._arrays, self.columns))
@@ -121,7 +131,7 @@ class DataFrame:
 
 
 def concat(frames, ignore_index):
-    return DataFrame.from_arrow(pa.concat_tables([frame.to_arrow() for frame in frames]))
+    return DataFrame.from_arrow(pa.concat_tables([pa.table(f._arrays, f.columns) for f in frames]))
 
 
 def read_parquet(path, columns, row_groups, use_pandas_metadata):

@@ -41,7 +41,7 @@ class CudfTable(Source):
             data = data.to_frame(names[0] if len(names) == 1 else data.name or "value")
         self._frame = data.copy(deep=False)
         self._frame.columns = [str(name) for name in data.columns]
-        self.schema = read_schema(_as_arrow(self._frame.iloc[:0]).schema)
+        self.schema = read_schema(_types(self._frame))
 
     def starts_on_gpu(self) -> bool:
         return True
@@ -83,7 +83,7 @@ def _pending(frame: Any, source: Plan) -> Pending:
 
 def _columns(frame: Any, source: Plan, rows: slice) -> dict[str, Any]:
     frame, columns = frame.iloc[rows], {}
-    for field in _as_arrow(frame.iloc[:0]).schema:
+    for field in _types(frame):
         name, type = field.name, source.schema[field.name].type
         is_plain = pa.types.is_integer(field.type) or field.type in _PLAIN
         if type == TEXT and field.type in (pa.string(), TEXT):
@@ -95,6 +95,15 @@ def _columns(frame: Any, source: Plan, rows: slice) -> dict[str, Any]:
         else:
             columns[name] = _as_arrow(frame[[name]])[0].combine_chunks()
     return columns
+
+
+def _types(frame: Any) -> pa.Schema:
+    fields = []
+    for field in _as_arrow(frame.iloc[:0]).schema:
+        dtype = frame[field.name].dtype
+        is_nested = isinstance(dtype, (cudf.ListDtype, cudf.StructDtype))  # null, when empty
+        fields.append(field.with_type(dtype.to_arrow()) if is_nested else field)
+    return pa.schema(fields)
 
 
 def _as_arrow(frame: Any) -> pa.Table:
