@@ -27,7 +27,8 @@ def test_arrays_keep_their_shape_and_cannot_change_the_source():
 
 def test_tensors_have_memory_of_their_own():
     pytest.importorskip("torch")
-    _, batch = ROWS.batches(60, ["cube", "sparse"], format="torch")
+    _, batch = ROWS.batches(60, format="torch")
+    np.testing.assert_equal(batch["text"], ROWS.to_numpy("text")[60:])
     np.testing.assert_equal(batch["sparse"].to_dense().numpy(), SPARSE[60:].toarray())
     np.testing.assert_equal(batch["cube"].numpy(), CUBE[60:])
     batch["cube"].zero_()
@@ -35,8 +36,8 @@ def test_tensors_have_memory_of_their_own():
 
 
 def test_bad_arguments_fail_before_any_row_is_read():
-    with pytest.raises(SchemaError, match="text: text"):
-        ROWS.batches(5, format="torch")
+    with pytest.raises(SchemaError, match="ragged: vector"):
+        rv.view({"ragged": [[1], [2, 3]]}).batches(5, format="torch")
     with pytest.raises(ParameterError, match="size"):
         ROWS.batches(0)
     with pytest.raises(ParameterError, match="format"):

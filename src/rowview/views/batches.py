@@ -18,7 +18,7 @@ from rowview.errors import DataError, ParameterError, SchemaError, import_extra,
 from rowview.schema import Batch, Key, Schema, Sparse, Vector
 from rowview.schema.matrices import to_csr, to_numpy
 from rowview.schema.on_gpu import is_dense_on_gpu
-from rowview.schema.types import is_numeric
+from rowview.schema.types import Type, is_numeric, is_text, is_time
 from rowview.views.frames import to_polars
 from rowview.views.passes import Broken, Pass
 from rowview.views.running import in_multiples
@@ -91,8 +91,8 @@ def _cutter(format: Format, schema: Schema) -> _Cutter:
         return {"arrow": _record_batches, "polars": _frames, "numpy": _arrays}[format]
     for column in schema:
         type = column.type
-        has_keys = isinstance(type.item if isinstance(type, Vector) else type, Key)
-        if not (is_numeric(type) or (has_keys and not getattr(type, "is_variable", False))):
+        has_keys = isinstance(_item(type), Key) and not getattr(type, "is_variable", False)
+        if not (is_numeric(type) or has_keys or _stays_array(type)):
             raise SchemaError(
                 f"A tensor holds numbers, keys and fixed vectors of them, not {column}. "
                 "Encode that column, or name the others in columns=."
@@ -127,8 +127,18 @@ def _tensors(torch: Any, block: Batch, size: int) -> Iterator[dict[str, Any]]:
     if any(map(is_dense_on_gpu, block.columns.values())):
         yield from _gpu_tensors(torch, block, size)
         return
+    names = [name for name in block.columns if not _stays_array(block.schema[name].type)]
     for arrays in _arrays(block, size):
-        yield {name: _tensor(torch, name, values) for name, values in arrays.items()}
+        yield arrays | {name: _tensor(torch, name, arrays[name]) for name in names}
+
+
+def _item(type: Type) -> Type:
+    return type.item if isinstance(type, Vector) else type
+
+
+def _stays_array(type: Type) -> bool:
+    """Torch has no tensors of text or times, which a loop still needs as ids."""
+    return is_text(_item(type)) or is_time(_item(type))
 
 
 def _gpu_tensors(torch: Any, block: Batch, size: int) -> Iterator[dict[str, Any]]:
@@ -142,6 +152,8 @@ def _gpu_tensors(torch: Any, block: Batch, size: int) -> Iterator[dict[str, Any]
         yield {
             name: whole[name][start : start + size]
             if name in whole
+            else arrays[name]
+            if _stays_array(block.schema[name].type)
             else _tensor(torch, name, arrays[name]).to(device)
             for name in block.columns
         }
