@@ -71,3 +71,19 @@ def test_to_long_undoes_the_scaling(scale):
             np.testing.assert_allclose(both[name], both[f"{name}_true"], 1e-5)
     with pytest.raises(DataError, match=r"shaped \(11, 2, 2\)"):
         step.to_long(np.zeros((11, 2)), view)
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+@pytest.mark.parametrize("form", ["numpy", "torch", "pandas"])
+def test_to_long_takes_dated_windows_in_any_form(form, zone):
+    pytest.importorskip(form)
+    days = pl.datetime_range(date(2024, 3, 7), date(2024, 3, 11), "1d", time_zone=zone, eager=True)
+    frame = pl.DataFrame({"id": "a", "t": days if zone else days.dt.date(), "y": range(5)})
+    step = plain(series="id", horizon=2)
+    view = step.fit_transform(rv.view(frame))
+    inputs = view.to_pandas() if form == "pandas" else next(view.batches(2, format=form))
+    long = step.to_long([[5, 6], [7, 8]], inputs)
+    assert long.select("id", "t", "y").rows() == frame[[2, 3, 3, 4]].rows()
+    assert long["prediction"].to_list() == [5, 6, 7, 8]
+    with pytest.raises(DataError, match="horizon of 1 steps"):
+        plain(series="id").fit(frame).to_long([[5], [7]], inputs)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from rowview.errors import DataError, require_count
 from rowview.schema import Batch, Schema, Type
+from rowview.schema.arrow_types import storage_type
 from rowview.schema.clock import KINDS, Clock, choose_clock, given_clocks, plain_clock
 from rowview.schema.schema import as_names
 from rowview.schema.types import is_category
@@ -115,7 +116,16 @@ class TimeStep(SeriesStep):
         if not is_valid or type != plain_clock(self.inputs_[self.time].type).type:
             raise ValueError("the step does not suit the times")
 
-    def as_batch(self, columns: Mapping[str, pa.Array]) -> Batch:
-        """Saved id columns, with a row for each series. With none, there is one series."""
+    def index_of(self, columns: Mapping[str, pa.Array]) -> SeriesIndex:
+        """A new index of saved id columns, with a row for each series. None make one series."""
         rows = max(map(len, columns.values()), default=1)
-        return Batch(self.inputs_, columns, np.zeros(rows, np.uint64))
+        wanted = [
+            (c.name, storage_type(c.type), rows)
+            for c in self.inputs_.select(dict.fromkeys(listed(self.series)))
+        ]
+        if [(name, ids.type, len(ids)) for name, ids in columns.items()] != wanted:
+            raise ValueError("the saved ids do not match the id columns")
+        index = SeriesIndex.of(Batch(self.inputs_, columns, np.zeros(rows, np.uint64)))
+        if len(index) != rows:
+            raise ValueError("a series is saved twice")
+        return index

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rowview.compute.kernels import Array
 from rowview.errors import DataError, SchemaError
-from rowview.schema import Batch, Dense, Key
+from rowview.schema import Batch, Key
 from rowview.schema.arrow_types import storage_type
 from rowview.schema.types import is_integer
 from rowview.steps.series import SeriesIndex, describe_series, numbers_of, ticks_of
@@ -51,15 +52,16 @@ def horizon_rows(history: View, future: View, origin: Any, encoder: Encoder, ste
     return View(rows)
 
 
-def long_table(predictions: Any, inputs: Any, encoder: Encoder) -> pl.DataFrame:
+def long_table(predictions: Any, inputs: Any, encoder: Encoder, steps: int) -> pl.DataFrame:
     """A row for each step of each window's horizon, with its values unscaled."""
     roles = encoder.roles
     windows = view(inputs)
     names = [*roles.series, "future_time"]
     names += [name for name in ("target", "target_mask") if "target_mask" in windows.schema]
     batch = collect(windows.plan, names)
-    times = batch.get("future_time", Dense).values
-    size = (*times.shape, len(roles.target))
+    size, times = (len(batch), steps, len(roles.target)), _items(batch, "future_time")
+    if len(times) != len(batch) * steps:
+        raise DataError(f"The inputs are not windows with a horizon of {steps:,} steps.")
     values = as_floats(
         windows.to_numpy(predictions) if isinstance(predictions, str) else predictions
     )
@@ -71,16 +73,21 @@ def long_table(predictions: Any, inputs: Any, encoder: Encoder) -> pl.DataFrame:
     offsets, scales = (part[:, None] for part in encoder.target_scaling(batch))
     rows = np.repeat(np.arange(size[0]), size[1])
     columns = [(name, batch.decoded(name).take(rows)) for name in roles.series]
-    columns += [(roles.time, pa.array(times.ravel()).cast(encoder.clock.type))]
+    columns += [(roles.time, times.cast(encoder.clock.type))]
     columns += [("lead", pa.array(np.tile(np.arange(1, size[1] + 1), size[0])))]
     if "target" in names:
-        actual = batch.get("target", Dense).values * scales + offsets
-        columns += _by_target(roles.target, actual, ~batch.get("target_mask", Dense).values)
+        actual, real = (np.asarray(_items(batch, name)).reshape(size) for name in names[-2:])
+        columns += _by_target(roles.target, actual * scales + offsets, ~real)
     outputs = ["prediction"] if size[2] == 1 else [f"{name}_prediction" for name in roles.target]
     columns += _by_target(outputs, values.reshape(size) * scales + offsets, np.zeros(size, bool))
     if len(dict(columns)) < len(columns):
         raise SchemaError(f"Rename any column that is called 'lead' or one of {outputs}.")
     return to_polars(pa.table(dict(columns)))
+
+
+def _items(batch: Batch, name: str) -> pa.Array:
+    """A vector column's items in a row. In pandas or NumPy, its type may have lost its shape."""
+    return pc.list_flatten(batch.arrow(name), recursive=True)
 
 
 def _tick(origin: Any, history: View, encoder: Encoder) -> Array:

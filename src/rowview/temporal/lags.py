@@ -117,14 +117,14 @@ class Lags(TimeStep):
 
     def check_state(self) -> None:
         super().check_state()
-        series, ticks, values = self.tail_
+        (series, ticks, values), index = self.tail_, self._index()
         arrays = [series, ticks, *values.values()]
         kinds: list[Any] = [np.int32, np.int64, *[np.float64] * len(values)]
         if [(a.shape, a.dtype) for a in arrays] != [((len(series),), kind) for kind in kinds]:
             raise ValueError("the ends of the series do not pair up")
-        if len(series) and not 0 <= series.min() <= series.max() < len(self._index()):
+        if len(series) and not 0 <= series.min() <= series.max() < len(index):
             raise ValueError("the ends of the series do not match their ids")
-        if self._fitted_features() != self._features():
+        if self._fitted_features() != self._features() or set(values) != set(listed(self.columns)):
             raise ValueError("the features do not match the parameters")
 
     def extend(self, rows: View, outputs: Batch | None) -> View:
@@ -184,7 +184,7 @@ class Lags(TimeStep):
 
     def _index(self) -> SeriesIndex:
         """A new index, which starts with the training series."""
-        return SeriesIndex.of(self.as_batch(self.series_))
+        return self.index_of(self.series_)
 
     def _fitted_features(self) -> list[Feature]:
         return [Feature(*feature) for feature in self.features_]

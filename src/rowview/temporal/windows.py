@@ -14,7 +14,6 @@ from rowview.schema import Column, Key, Schema
 from rowview.schema.keys import KeyIndex
 from rowview.schema.types import is_number, is_text
 from rowview.steps.parameters import bad_parameter, require_choice, require_integer
-from rowview.steps.series import SeriesIndex
 from rowview.steps.step import derived
 from rowview.steps.training import Training
 from rowview.temporal.base import Names, TimeStep, listed
@@ -113,7 +112,7 @@ class Windows(TimeStep):
             inputs: The windows, or one batch of them. If they hold targets, so does the result.
         """
         self.require_fitted()
-        return long_table(predictions, inputs, self._encoder)
+        return long_table(predictions, inputs, self._encoder, self.horizon)
 
     def input_names(self) -> Sequence[str]:
         roles = (self.series, self.time, self.target, self.static, self.observed, self.known)
@@ -216,7 +215,7 @@ class Windows(TimeStep):
             {name: KeyIndex.of(values) for name, values in self.categories_.items()},
             self.means_,
             self.scales_,
-            None if self.series_ is None else SeriesIndex.of(self.as_batch(self.series_)),
+            None if self.series_ is None else self.index_of(self.series_),
             self.target_offsets_,
             self.target_scales_,
         )
