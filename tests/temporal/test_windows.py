@@ -2,15 +2,17 @@
 
 import tracemalloc
 from datetime import date, datetime, timedelta
+from functools import partial
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rowview as rv
-from rowview.errors import DataError, ParameterError, SchemaError
+from rowview.errors import DataError, ModelFileError, ParameterError, SchemaError
 
 
 def shops(lengths=(12, 9), seed=0):
@@ -157,8 +159,10 @@ def test_roles_that_are_empty_still_export(tmp_path):
     view = plain().fit_transform(rv.view(frame))
     assert next(view.batches(2, format="numpy"))["future_numeric"].shape == (2, 1, 0)
     assert plain().fit_transform(frame).height == len(view.to_pandas()) == 3
-    with pytest.raises(SchemaError, match="no slots"):
-        view.write(tmp_path / "windows.parquet")
+    view.write(tmp_path / "windows.parquet")
+    back = rv.read(tmp_path / "windows.parquet").to_arrow()
+    assert back["future_numeric"].to_pylist() == [[]] * 3
+    assert back["target"].to_pylist() == [[[2]], [[3]], [[4]]]
     view.write(tmp_path / "windows.arrow")
     assert rv.read(tmp_path / "windows.arrow").to_arrow() == view.to_arrow()
 
@@ -370,3 +374,16 @@ def test_parts_reach_back_but_their_horizons_never_overlap():
     parts = [(train, None), (validation, train), (test, earlier)]
     covered = [np.unique(step.transform(*part).to_numpy("future_time")).tolist() for part in parts]
     assert covered == [[*range(4, 18)], [*range(18, 24)], [*range(24, 30)]]
+
+
+@pytest.mark.parametrize(
+    "step", [partial(plain, scale="series"), partial(rv.Lags, "y", time="t", horizon=1)]
+)
+@pytest.mark.parametrize("b", [[0], [0, 0, 0], ["0", "1"], [0, 0], None])
+def test_a_model_whose_ids_are_damaged_is_refused(tmp_path, step, b):
+    frame = pl.DataFrame({"a": 0, "b": [0, 1] * 3, "t": [0, 0, 1, 1, 2, 2], "y": 1})
+    step = step(series=["a", "b"]).fit(frame)
+    step.series_ = {"a": step.series_["a"]} | ({"b": pa.array(b)} if b else {})
+    step.save(tmp_path / "model.rv")
+    with pytest.raises(ModelFileError, match="saved"):
+        rv.load(tmp_path / "model.rv")

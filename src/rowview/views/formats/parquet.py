@@ -8,11 +8,12 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rowview.compute.settings import on_gpu, settings, using
-from rowview.errors import SchemaError, import_extra
-from rowview.schema import Vector
+from rowview.errors import import_extra
+from rowview.schema import Type, Vector
 from rowview.schema.arrow_types import storage_schema
 from rowview.views.exports import record_batches
 from rowview.views.formats.files import Files, chunk_partitions
@@ -129,12 +130,11 @@ class ParquetFiles(Files):
 
     @classmethod
     def write(cls, plan: Plan, file: IO[bytes]) -> None:
-        if empty := [c.name for c in plan.schema if 0 in getattr(c.type, "shape", ())]:
-            # Arrow would write them, and then fail to read the file.
-            raise SchemaError(
-                f"Parquet cannot hold vectors with no slots. Drop {empty}, or write an .arrow file."
-            )
         schema = storage_schema(plan.schema)
+        # Arrow cannot read back a vector with no slots, so each becomes an empty list.
+        empty = [i for i, c in enumerate(plan.schema) if _has_no_slots(c.type)]
+        for i in empty:
+            schema = schema.set(i, schema.field(i).with_type(pa.list_(pa.float32())))
         # Dictionaries cost far more time than they save space on the items of vectors.
         scalars = [column.name for column in plan.schema if not isinstance(column.type, Vector)]
         with pq.ParquetWriter(
@@ -142,13 +142,26 @@ class ParquetFiles(Files):
         ) as writer:
             group, size = [], 0
             for batch in record_batches(plan, "Writing"):
-                group.append(batch)
+                group.append(_with_empty_lists(batch, empty, schema))
                 size += batch.nbytes
                 if size >= _ROW_GROUP_BYTES:
                     writer.write_table(pa.Table.from_batches(group))
                     group, size = [], 0
             if group:
                 writer.write_table(pa.Table.from_batches(group))
+
+
+def _has_no_slots(type: Type) -> bool:
+    return isinstance(type, Vector) and 0 in type.shape
+
+
+def _with_empty_lists(
+    batch: pa.RecordBatch, places: list[int], schema: pa.Schema
+) -> pa.RecordBatch:
+    for i in places:
+        empty = pa.scalar([], schema.field(i).type)
+        batch = batch.set_column(i, schema.field(i), pc.if_else(batch[i].is_valid(), empty, None))
+    return batch
 
 
 def _decoded_bytes(array: pa.Array) -> int:
