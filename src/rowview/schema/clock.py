@@ -20,13 +20,15 @@ from rowview.compute.kernels import Array, frozen, kernel
 from rowview.errors import DataError, ParameterError
 from rowview.schema.types import describe, is_integer
 
-KINDS = ("elapsed", "local", "month end", "month")
-"""Elapsed time, the time on the wall, and months that do or do not keep to their last day."""
+_MONTHLY = ("month end", "month")
+KINDS = ("elapsed", "local", *_MONTHLY, "weekday")
+"""Elapsed time, wall time, months that do or do not keep to their last day, and weekdays."""
 
 Spacings: TypeAlias = Mapping[str, Counter[int]]
 """For each kind of clock, how often each distance separates neighbours in a series."""
 
 _MONTH = 32  # days, so that every day of a month reads less than the first of the next
+_WEEKDAY = 3  # days, so that a weekend reads between Friday and Monday, and is no step
 _DAY = 86_400 * 10**9
 _NANOSECONDS = {"w": 7 * _DAY, "d": _DAY, "h": 3600 * 10**9, "m": 60 * 10**9, "s": 10**9}
 _NANOSECONDS |= {"ms": 10**6, "us": 10**3, "ns": 1}
@@ -47,6 +49,10 @@ class Clock(NamedTuple):
         if self.kind == "local":
             return self._on_the_wall(ticks)
         days, within = np.divmod(self._on_the_wall(ticks), self._day)
+        if self.kind == "weekday":
+            weeks, day = np.divmod(days + 3, 7)  # day 0 was a Thursday
+            worked = np.minimum(day, 4)
+            return ((5 * weeks + worked) * _WEEKDAY + day - worked) * self._day + within
         months = days.view("M8[D]").astype("M8[M]").view(np.int64)
         day = days - _first_days(months)
         if self.kind == "month end":
@@ -57,7 +63,11 @@ class Clock(NamedTuple):
         """The inverse of `read`. A day that a month lacks becomes its last."""
         if self.kind == "elapsed":
             return readings
-        if self.kind != "local":
+        if self.kind == "weekday":
+            days, within = np.divmod(readings, self._day)
+            weeks, day = np.divmod(days // _WEEKDAY, 5)
+            readings = (7 * weeks + day + days % _WEEKDAY - 3) * self._day + within
+        elif self.kind != "local":
             days, within = np.divmod(readings, self._day)
             months, day = np.divmod(days, _MONTH)
             days = np.minimum(_first_days(months) + day, _first_days(months + 1) - 1)
@@ -108,8 +118,18 @@ class Clock(NamedTuple):
             return self.size
         if self.kind.startswith("month"):
             return f"{self.size // (_MONTH * self._day)}mo"
+        if self.kind == "weekday":
+            return f"{self.size // (_WEEKDAY * self._day)}bd"
         length = self.size * self._tick
         return next(f"{length // n}{unit}" for unit, n in _NANOSECONDS.items() if length % n == 0)
+
+    @property
+    def advice(self) -> str:
+        """What to do about a time that lies between steps."""
+        advice = "Round the times, or give another step=."
+        if self._is_zoned and self.kind in KINDS[:2]:
+            advice += " If the clocks changed there, give the times in UTC or without their zone."
+        return advice
 
     @property
     def _tick(self) -> int:
@@ -160,7 +180,10 @@ def spacings(plain: Clock, ticks: Array, bounds: Array) -> Spacings:
         if plain._is_zoned and usual > plain._day // 24:
             found["local"] = on("local")
         if usual > 27 * plain._day:
-            found |= {kind: on(kind) for kind in KINDS[2:]}
+            found |= {kind: on(kind) for kind in _MONTHLY}
+            # The 28th fits both until it meets a February, and is then no month's end.
+            days = plain._replace(kind="month end").read(ticks) // plain._day % _MONTH
+            found["month end"][0] += int((days == 27).any())
     return found
 
 
@@ -197,12 +220,14 @@ def given_clocks(plain: Clock, step: object) -> list[Clock]:
     count, unit = (int(match[1]), match[2]) if match else (0, "")
     if unit in _MONTHS:
         size = count * _MONTHS[unit] * _MONTH * plain._day
-        return [Clock(plain.type, kind, size) for kind in KINDS[2:]]
+        return [Clock(plain.type, kind, size) for kind in _MONTHLY]
+    if unit == "bd":
+        return [Clock(plain.type, "weekday", count * _WEEKDAY * plain._day)]
     size, rest = divmod(count * _NANOSECONDS.get(unit, 0), plain._tick)
     if rest or not size:
         raise ParameterError(
             f"step={step!r} does not suit times of {describe(plain.type)}. "
-            "Give a timedelta, or text such as '15m', '1h', '1d', '1w', '1mo', '1q' or '1y'."
+            "Give a timedelta, or text such as '15m', '1h', '1d', '1bd', '1w', '1mo', '1q' or '1y'."
         )
     return [Clock(plain.type, kind, size) for kind in KINDS[: 1 + plain._is_zoned]]
 

@@ -241,6 +241,6 @@ class Timeline:
             raise DataError(
                 f"In {self.describe(series)}, {clock.show(self.ticks[place])} is not a whole "
                 f"number of steps of {clock.step} after {clock.show(self.ticks[place - 1])}. "
-                "Round the times, or give another step=."
+                + clock.advice
             )
         return readings[self.bounds[:-1]], steps
