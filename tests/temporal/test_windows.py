@@ -83,6 +83,7 @@ def by_loop(rows, history, horizon, stride, min_history, gaps, split):
 VALUES = st.one_of(st.none(), st.integers(-9, 9), st.integers(1, 99), st.integers(100, 999))
 
 
+@pytest.mark.filterwarnings("ignore:Windows. a missing step")
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(
     rows=st.dictionaries(
@@ -346,6 +347,7 @@ def test_filled_zeros_count_in_the_scale_and_large_numbers_keep_their_detail():
 
 
 @pytest.mark.parametrize("gaps", ["skip", "zero", "forward", "mask"])
+@pytest.mark.filterwarnings("ignore:Windows. a missing step")
 def test_changing_the_future_changes_no_input(gaps):
     frame = shops((40, 40)).remove(pl.col("day") == 11)
     frame = frame.with_columns(pl.when(pl.col("day") % 3 > 0).then(pl.col("visits", "price")))
@@ -387,3 +389,39 @@ def test_a_model_whose_ids_are_damaged_is_refused(tmp_path, step, b):
     step.save(tmp_path / "model.rv")
     with pytest.raises(ModelFileError, match="saved"):
         rv.load(tmp_path / "model.rv")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("gaps", ["zero", "forward"])
+def test_known_columns_that_give_away_a_filled_target_are_pointed_out(gaps):
+    frame = pl.DataFrame({"t": range(5), "y": [1, 2, 3, None, 5], "price": 2})
+    step = plain(known="price", gaps=gaps)
+    assert step.fit_transform(rv.view(frame)).to_numpy("future_numeric_mask").all()
+    with pytest.warns(UserWarning, match="full calendar"):
+        step.fit(frame.drop_nulls())
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_business_days_step_over_weekends(zone):
+    every = pl.datetime_range(
+        datetime(2024, 3, 6, 16), date(2024, 3, 20), "1d", time_zone=zone, eager=True
+    )
+    every = every if zone else every.dt.date()
+    days = every.filter(every.dt.weekday() < 6)
+    frame = pl.DataFrame({"t": days, "y": range(10)})
+    step = plain(step="1bd", horizon=2).fit(frame[:8])
+    assert step.step_ == "1bd"
+    assert step.transform(frame)["future_time"].to_list() == [
+        days[i : i + 2].to_list() for i in range(2, 9)
+    ]
+    assert step.to_long([[0, 0]], step.forecast_inputs(frame[:8]))["t"].equals(days[8:])
+    lags = rv.Lags("y", time="t", horizon=1, step="1bd")
+    assert lags.fit_transform(frame)["y_lag_1"].to_list() == [None, *range(9)]
+    with pytest.raises(DataError, match=r"2024-03-09.* is not a whole number of steps of 1bd"):
+        step.fit(pl.DataFrame({"t": every, "y": 1}))
+
+
+def test_months_from_the_28th_go_on_through_february():
+    months = pl.date_range(date(2022, 10, 28), date(2023, 3, 28), "1mo", eager=True)
+    frame = pl.DataFrame({"t": months, "y": range(6)})
+    assert plain().fit(frame[:4]).transform(frame)["future_time"].arr.first().equals(months[2:])

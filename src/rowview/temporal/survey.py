@@ -75,6 +75,7 @@ class Survey:
         moments: The moments of each numeric column. A static one counts once in each series.
         categories: The sorted values of each categorical column.
         skipped: The series that lost windows, and why.
+        has_filled_gaps: Whether any step is missing, and is filled in.
     """
 
     def __init__(
@@ -148,11 +149,12 @@ class Survey:
         spacings = [first[0].spacings(self._plain)]
         spacings += [timeline(group)[0].spacings(self._plain) for group in others]
         clock = choose_clock(self._plain, step, spacings)
-        counts, longest = [], 0
+        counts, longest, self.has_filled_gaps = [], 0, False
         for group in range(len(groups)):
             layout = lay_out(*(timeline(group) if group else first), clock, shape)
             counts.append([layout.possible, layout.unbroken, layout.kept, np.diff(layout.bounds)])
             longest = max(longest, layout.longest)
+            self.has_filled_gaps |= layout.places is not None
         possible, unbroken, kept, lengths = np.concatenate(counts, axis=1)
         if not kept.any():
             raise no_windows(shape, clock, longest)

@@ -1,5 +1,6 @@
 """The step that cuts series into windows."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -163,6 +164,13 @@ class Windows(TimeStep):
     def learn(self, data: Training) -> None:
         roles, source = self._roles(data.inputs), data.view.select(data.inputs.names).plan
         survey = Survey(source, roles, self._shape(), self.step, self.pool)
+        if roles.known and self.gaps in ("zero", "forward") and survey.has_filled_gaps:
+            warnings.warn(
+                f"Windows: a missing step has no {list(roles.known)}, which shows a model that "
+                f"gaps={self.gaps!r} made up its target. Join the series to a full calendar, so "
+                "that such steps are rows with their known columns and a null target.",
+                stacklevel=1,
+            )
         self.clock_, self.skipped_ = tuple(survey.clock), survey.skipped
         self.categories_ = survey.categories
         self.means_ = {name: float(each.mean) for name, each in survey.moments.items()}
