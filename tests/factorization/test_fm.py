@@ -396,3 +396,29 @@ def test_the_flights_example_beats_the_published_losses(tmp_path):
     output = subprocess.check_output([sys.executable, example], cwd=tmp_path, text=True)
     assert float(re.search(r"^log_loss +(\S+)", output, re.MULTILINE)[1]) < 0.46
     assert re.search(r"month\W+day", output)
+
+
+def test_a_small_table_is_not_memorized():
+    rows = noisy_ids(2000).with_columns(pl.col("i", "j", "k").str.head(2))
+    models = (rv.FMClassifier(random_state=i).fit(rows.slice(80 * i, 80)) for i in range(5))
+    losses = [log_loss(rows["label"][400:], m.predict_proba(rows[400:])) for m in models]
+    assert np.mean(losses) < np.log(2) + 0.15
+
+
+def test_a_column_that_was_all_missing_is_scaled_when_its_numbers_come():
+    rows = xor().with_columns(price=30_000.0 + 1000 * pl.col("label"), kept=pl.col("c").cast(int))
+    rows = rows.select("price", "kept", "label")
+    model = rv.FMClassifier(random_state=0).fit(rows.with_columns(price=np.nan))
+    before = model._encoding.readers[1].scaling
+    assert np.isfinite(model.decision_function(rows)).all()
+    assert model.partial_fit(rows.with_columns(pl.col("kept") * 2)).score(rows) > 0.99
+    assert np.array_equal(model._encoding.readers[1].scaling, before)
+
+
+def test_a_matrix_of_codes_is_not_read_as_one_bag_of_categories():
+    codes = np.random.default_rng(0).integers(0, 4, (500, 2))
+    label = codes[:, 0] > codes[:, 1]
+    with pytest.raises(SchemaError, match="astype"):
+        rv.FFMClassifier(categorical="features").fit(codes, label)
+    text = codes.astype(str)
+    assert rv.FFMClassifier(random_state=0).fit(text, label).score(text, label) == 1

@@ -43,7 +43,7 @@ class FMClassifier(FactorizationMachine):
         max_iter: The most passes in a `fit`. `partial_fit` makes one.
         early_stopping: Whether to keep the pass with the least validation loss. With no validation
             data, a hold-out chooses the number of passes, and the final model trains on all rows.
-        validation_fraction: The share of the rows in that hold-out.
+        validation_fraction: The share of the rows in that hold-out. Small data gives more.
         n_iter_no_change: Stop after this many passes in a row that do not improve. Small data
             gets as many as add up to 20,000 rows.
         tol: The share of the validation loss that a pass must gain to improve.

@@ -17,7 +17,7 @@ from rowview.compute.settings import on_gpu
 from rowview.errors import DataError, ParameterError, SchemaError
 from rowview.factorization import fm_importances
 from rowview.factorization.fm_encoding import Encoding, is_readable
-from rowview.factorization.fm_examples import Examples, encode_examples
+from rowview.factorization.fm_examples import Examples, encode_examples, hold_out_share
 from rowview.factorization.fm_kernel import Rates, score_rows
 from rowview.factorization.fm_labels import LabelReader, LabelScale, Tally
 from rowview.factorization.fm_layout import (
@@ -42,7 +42,6 @@ from rowview.views.running import map_batches
 from rowview.views.store import Stored
 from rowview.views.view import View
 
-_FEWEST_HELD_OUT = 10
 _PATIENCE_ROWS = 20_000
 _LAYOUT = ("n_components", "categorical", "fields", "normalize", "hash_bits", "min_frequency")
 
@@ -239,8 +238,7 @@ class FactorizationMachine(Model):
         how = usable, self._label_scale(tally, data.resume), encoding
         if data.validation is None:
             automatic = self.early_stopping and not data.partial
-            enough = tally.rows * self.validation_fraction >= _FEWEST_HELD_OUT
-            fraction = self.validation_fraction * (automatic and enough)
+            fraction = hold_out_share(tally.rows, self.validation_fraction) if automatic else 0
             return encoding, *encode_examples(rows, *how, fraction, seed), Examples()
         validation, _ = encode_examples(data.validation, *how)
         if not validation.weight:
@@ -251,6 +249,11 @@ class FactorizationMachine(Model):
         for name in as_names(self.categorical):
             if getattr(inputs[name].type, "sparse", False):
                 raise SchemaError(f"{inputs[name]} cannot be categorical. Its slots already are.")
+            if len(inputs) == 1 and _is_matrix(inputs[name].type):
+                raise SchemaError(
+                    f"{inputs[name]} is a matrix, whose columns' codes would be mixed up. Pass it "
+                    "as text, X.astype(str), or as a table with its columns named in categorical."
+                )
         for column in inputs:
             if isinstance(column.type, Vector) and column.type.size == 0:
                 raise SchemaError(f"{column} has no slots.")
@@ -294,3 +297,7 @@ class FactorizationMachine(Model):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+
+def _is_matrix(type: Type) -> bool:
+    return isinstance(type, Vector) and is_numeric(type) and (type.size or 0) > 1

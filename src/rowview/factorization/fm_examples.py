@@ -18,6 +18,7 @@ from rowview.views.running import map_batches
 from rowview.views.store import Kept, Store
 from rowview.views.view import View
 
+_FEWEST_TO_DIVIDE = 30
 _WORDS = ENTRY.itemsize // 4
 _SCHEMA = Schema(
     [
@@ -135,6 +136,11 @@ class Examples:
         assert isinstance(rows.items, Dense)
         entries = rows.items.values.reshape(-1).view(ENTRY)
         return Block(*map(frozen, (rows.offsets, entries, labels.ravel())))
+
+
+def hold_out_share(rows: int, asked: float) -> float:
+    """The share to hold out. Few rows give a larger one, or chance would choose the passes."""
+    return max(asked, min(100 / rows, 0.3)) if rows >= _FEWEST_TO_DIVIDE else 0
 
 
 def encode_examples(

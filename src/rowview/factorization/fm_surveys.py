@@ -38,7 +38,7 @@ def survey_for(old: Reader) -> Survey:
     match old:
         case Categories(index=KeyIndex() as index):
             return _Values(old, index)
-        case Numbers(scaling=None):
+        case Numbers(scaling=scaling) if scaling is None or np.isinf(scaling[:, 2]).any():
             return _Sample(old)
         case SparseVectors():
             return _Peaks(old)
@@ -93,6 +93,9 @@ class _Sample(Survey):
         # Every field gets a mean square of 1 at most, however many numbers it holds.
         fields = self._old.fields[::2]
         scaling[:, 3] = np.maximum(np.bincount(fields, scaling[:, 3]), 1)[fields] ** -0.5
+        if (old := self._old.scaling) is not None:  # only what had no numbers before is scaled now
+            scaling[:, 3] = old[:, 3]
+            scaling = np.where(np.isinf(old[:, 2:3]), scaling, old)
         return replace(self._old, scaling=scaling)
 
     def _thin(self) -> Array:
@@ -120,8 +123,10 @@ class _Peaks(Survey):
 
 def _scaling(numbers: Array) -> tuple[float, float, float, float]:
     """The knee, centre and spread for a sample of one column, and its mean square after them."""
+    if not len(numbers):  # an endless spread makes any number 0, until a later fit sees some
+        return 0.0, 0.0, np.inf, 0.0
     if ((numbers == 0) | (numbers == 1)).all():  # an indicator's zeros need no entries
-        return 0.0, 0.0, 1.0, numbers.sum() / max(len(numbers), 1)
+        return 0.0, 0.0, 1.0, numbers.mean()
     largest = np.abs(numbers).max()
     knee, unit, numbers = 0.0, largest, numbers / largest  # so that no power overflows
     if (kurtosis := _kurtosis(numbers)) > _HEAVY_KURTOSIS:
