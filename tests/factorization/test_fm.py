@@ -21,6 +21,7 @@ from rowview.errors import (
     SkippedRowsWarning,
     TooLargeError,
 )
+from rowview.factorization import fm_examples
 from rowview.schema.keys import KeyIndex
 from rowview.views import schedule
 from tests.support import Spy, assert_sklearn_accepts
@@ -422,3 +423,13 @@ def test_a_matrix_of_codes_is_not_read_as_one_bag_of_categories():
         rv.FFMClassifier(categorical="features").fit(codes, label)
     text = codes.astype(str)
     assert rv.FFMClassifier(random_state=0).fit(text, label).score(text, label) == 1
+
+
+@pytest.mark.parametrize("validation", [None, xor(seed=1)])
+def test_only_the_rows_to_train_on_take_a_window(validation, monkeypatch):
+    windows, window = [], fm_examples._Window
+    monkeypatch.setattr(fm_examples, "_Window", lambda size: windows.append(size) or window(size))
+    with rv.using(memory=1):
+        model = rv.FMClassifier(random_state=0).fit(xor(), validation=validation)
+    assert len(windows) == 1
+    assert model.score(xor(seed=2)) > 0.99

@@ -240,7 +240,7 @@ class FactorizationMachine(Model):
             automatic = self.early_stopping and not data.partial
             fraction = hold_out_share(tally.rows, self.validation_fraction) if automatic else 0
             return encoding, *encode_examples(rows, *how, fraction, seed), Examples()
-        validation, _ = encode_examples(data.validation, *how)
+        validation, _ = encode_examples(data.validation, *how, shuffles=False)
         if not validation.weight:
             raise DataError("The validation data has no row with a known label and finite values.")
         return encoding, *encode_examples(rows, *how), validation

@@ -71,12 +71,15 @@ class _Window:
 
 
 class Examples:
-    """Blocks that stay in one shuffle window while they fit, and otherwise move to a store."""
+    """Blocks that stay in one shuffle window while they fit, and otherwise move to a store.
 
-    def __init__(self) -> None:
+    Rows that are only measured need no window, and go straight to the store.
+    """
+
+    def __init__(self, shuffles: bool = False) -> None:
         self.rows, self.weight = 0, 0.0
         self._sizes: list[int] = []
-        self._window: _Window | None = _Window(schedule.WINDOW_BYTES)
+        self._window = _Window(schedule.WINDOW_BYTES) if shuffles else None
         self._whole: Block | None = None
         self._store = Store()
         self._kept: list[Kept] = []
@@ -145,7 +148,7 @@ def hold_out_share(rows: int, asked: float) -> float:
 
 def encode_examples(
     rows: View, usable: LabelReader, scale: LabelScale, encoding: Encoding,
-    fraction: float = 0, seed: int = 0,
+    fraction: float = 0, seed: int = 0, shuffles: bool = True,
 ) -> tuple[Examples, Examples]:  # fmt: skip
     """The usable rows in two parts: those to train on, and a `fraction` that is held out."""
 
@@ -163,7 +166,7 @@ def encode_examples(
         held = held_out(labelled.batch.row_ids, fraction, seed, classes)
         return encode(labelled.filter(~held)), encode(labelled.filter(held))
 
-    parts = Examples(), Examples()
+    parts = Examples(shuffles), Examples()
     for blocks in map_batches(rows.plan, usable.columns, divide, title="Encoding"):
         for examples, block in zip(parts, blocks, strict=True):
             if block:
