@@ -123,3 +123,12 @@ def test_a_served_forecast_can_be_followed_by_its_measurement():
     assert predictor({"t": 220, "y": None}) == {"y_lag_2": 1}
     with pytest.raises(ParameterError, match="stateful=True"):
         step.predictor()
+
+
+def test_a_column_that_is_known_for_longer_does_not_cut_the_others_past_short():
+    prices = [float(t) for t in range(12)]
+    frame = pl.DataFrame({"t": range(12), "y": [*range(6), None, 7, *[None] * 4], "price": prices})
+    lags = rv.Lags(["y", "price"], time="t", horizon=4, windows=2).fit(frame)
+    coming = lags.transform(frame[8:])
+    assert coming["y_mean_2"].to_list() == [3.5, 4.5, 5, 7]
+    assert coming["price_lag_4"].to_list() == [4, 5, 6, 7]

@@ -107,9 +107,12 @@ class Lags(TimeStep):
         _, steps = timeline.steps(self.clock)
         values = dict(zip(names, map(timeline.arranged, columns), strict=True))
 
-        measured = reduce(np.logical_or, (~np.isnan(column) for column in values.values()))
         reach = max(feature.reach for feature in self._features())
-        tail = np.flatnonzero(lags_kernel.ends(timeline.bounds, steps, measured, reach))
+        # Each column has its own end, as a price may be known for longer than the sales.
+        ends = (
+            lags_kernel.ends(timeline.bounds, steps, ~np.isnan(c), reach) for c in values.values()
+        )
+        tail = np.flatnonzero(reduce(np.logical_or, ends))
         owners = np.searchsorted(timeline.bounds, tail, "right") - 1
         self.series_ = dict(index.table().columns)
         self.tail_ = owners.astype(np.int32), timeline.ticks[tail], _rows(values, tail)

@@ -30,12 +30,12 @@ def lag(bounds: Array, steps: Array, values: Array, back: int, out: Array) -> No
 
 @kernel
 def ends(bounds: Array, steps: Array, measured: Array, reach: int) -> Array:
-    """Which measured places lie within `reach` steps of what follows their series' last one."""
+    """Which places lie within the `reach` steps that end at their series' last measured one."""
     kept = np.zeros(len(steps), np.bool_)
     for i in range(len(bounds) - 1):
         last = -1
         for place in range(bounds[i + 1] - 1, bounds[i] - 1, -1):
-            if measured[place]:
+            if measured[place] or last >= 0:
                 last = max(last, steps[place])
                 if steps[place] <= last - reach:
                     break
