@@ -91,3 +91,13 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path):
         view.to_polars()
     with pytest.raises(DataError, match=r"Cannot read .*observed_num"):
         read_mycaffe(tmp_path)
+
+
+def test_a_damaged_header_and_times_in_another_unit_are_refused(tmp_path):
+    path = write(tmp_path) / "train_sync.npy"
+    np.save(path, np.load(path) * 1000)
+    with pytest.raises(DataError, match="not Unix seconds"):
+        read_mycaffe(tmp_path).to_polars()
+    path.write_bytes(path.read_bytes().replace(b"}", b"(", 1))
+    with pytest.raises(DataError, match=r"Cannot read .*sync"):
+        read_mycaffe(tmp_path)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -24,6 +25,7 @@ _FILES = {"sync": "Sync"} | {
 """The end of each file's name, and the element under `Data` that lists its fields."""
 
 _TIME = pa.timestamp("ms", "UTC")
+_LAST_SECOND = 253_402_300_799  # of the year 9999
 
 
 def read_mycaffe(folder: PathLike, part: str = "train") -> View:
@@ -99,7 +101,11 @@ class _Folder(RandomAccess):
             values = rows[field.file][:, field.slot]
             values = values.astype(values.dtype.newbyteorder("="))
             if (field.file, field.slot) == ("sync", 0):
-                return pa.array(values.astype(np.int64), pa.timestamp("s", "UTC")).cast(_TIME)
+                if len(wild := values[np.abs(values.astype(float)) > _LAST_SECOND]):
+                    raise DataError(
+                        f"{self._paths['sync']} has the time {wild[0]}, which is not Unix seconds."
+                    )
+                return pa.array(values.astype(np.int64) * 1000, _TIME)
             return pa.array(values)
 
         return Batch(self.schema, {n: column(n) for n in columns}, positions.astype(np.uint64))
@@ -111,7 +117,7 @@ class _Folder(RandomAccess):
             raise DataError(f"{path} has changed since this view was made. Read it again.")
         try:
             return np.lib.format.open_memmap(path, "r")
-        except ValueError as error:
+        except (ValueError, TokenError) as error:  # NumPy parses the header as Python
             raise DataError(f"Cannot read {path}: {error}") from None
 
     def __str__(self) -> str:
