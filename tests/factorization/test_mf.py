@@ -454,3 +454,19 @@ def test_folding_in_refuses_a_changed_kind_of_feedback(implicit):
     fitted, rows = fitted_on_ratings(implicit)
     with pytest.raises(ParameterError, match="implicit has changed"):
         fitted.set_params(implicit=not implicit, label=None).fold_in(rows)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda m: {"item_factors_": m.item_factors_ * np.nan},
+        lambda m: {name: getattr(m, name)[:, :0] for name in ("user_factors_", "item_factors_")},
+        lambda m: {"scale_": 0.0},
+    ],
+)
+def test_a_file_with_numbers_that_no_fit_gives_is_refused(damage, tmp_path):
+    fitted = model(implicit=True).fit(clubs())
+    vars(fitted).update(damage(fitted))
+    fitted.save(tmp_path / "model.rv")
+    with pytest.raises(ModelFileError):
+        rv.load(tmp_path / "model.rv")

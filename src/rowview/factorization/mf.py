@@ -243,6 +243,9 @@ class MatrixFactorization(Model):
         for array, shape in zip(self._arrays, shapes, strict=True):
             if array.shape != shape or array.dtype != np.float32:
                 raise ValueError("the factors do not match the ids")
+        finite = all(np.isfinite(array).all() for array in self._arrays)
+        if not (rank and finite and np.isfinite(self.mean_) and 0 < self.scale_ < np.inf):
+            raise ValueError("the factors are not those of a fit")
         self.seen.check(users, items, self.implicit_)
 
     @property
