@@ -14,7 +14,10 @@ nox.options.envdir = ".nox"
 
 
 def install(session, *groups):
-    session.install("-e", f".[{EXTRAS}]", *nox.project.dependency_groups(PROJECT, *groups))
+    # Compiling every installed module takes longer than compiling the ones that are imported.
+    session.install(
+        "--no-compile", "-e", f".[{EXTRAS}]", *nox.project.dependency_groups(PROJECT, *groups)
+    )
 
 
 @nox.session
@@ -47,7 +50,7 @@ def postgres(session):
     """`read_sql` on the server that ROWVIEW_POSTGRES names. .ci/with-postgres starts one."""
     if "ROWVIEW_POSTGRES" not in os.environ:
         session.error("This needs a server: .ci/with-postgres nox -s postgres")
-    session.install("-e", ".[sql]", "hypothesis", "pytest")
+    session.install("--no-compile", "-e", ".[sql]", "hypothesis", "pytest")
     session.run("pytest", "-m", "postgres", "tests/views/test_sql.py")
 
 

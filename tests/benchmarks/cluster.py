@@ -68,7 +68,7 @@ def hashing(data):
 
         def theirs():
             matrix = HashingVectorizer(ngram_range=(1, 2)).transform(
-                dd.read_parquet(folder)["text"]
+                dd.read_parquet(folder)["text"].to_bag()
             )
             return client.compute(matrix).result()
 
