@@ -1,5 +1,6 @@
 """One window of a time series, in the target's own units."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def window(
 
     # Under the horizon's names, the history is unscaled as the horizon is.
     series = [] if step.series is None else as_names(step.series)
-    past = step.to_long("target", one.select(series, _PAST).rename(_PAST))
+    backwards = copy.copy(step).set_params(horizon=step.history)
+    past = backwards.to_long("target", one.select(series, _PAST).rename(_PAST))
     values: Any = np.zeros((1, step.horizon, len(targets)))
     if prediction is not None:
         values = prediction if isinstance(prediction, str) else prediction[index : index + 1]
