@@ -367,6 +367,7 @@ def test_a_model_too_large_is_refused_with_the_bytes_needed():
     "damage",
     [
         lambda model: setattr(model, "table_", model.table_[:-1]),
+        lambda model: setattr(model, "table_", model.table_ * np.float32("nan")),
         lambda model: setattr(model, "n_components_", 64),
         lambda model: model.encoding_["readers"][0][1].update(fields=np.int32([99])),
         lambda model: model.encoding_["readers"][0][1].update(

@@ -143,6 +143,8 @@ class FactorizationMachine(Model):
         expected = (self._encoding.slots, shape.outputs, shape.stride)
         if self.n_components_ < 0 or table.dtype != np.float32 or table.shape != expected:
             raise ValueError("the weights do not fit the fields")
+        if not np.isfinite([table.min(initial=0), table.max(initial=0)]).all():
+            raise ValueError("a weight is not finite")
 
     def learn(self, data: Training) -> None:
         before = self._encoding_so_far(data)
