@@ -73,7 +73,7 @@ class FMClassifier(FactorizationMachine):
         n_components: int = 8,
         learning_rate: float = 0.2,
         alpha: float = 1e-5,
-        latent_alpha: float = 1e-4,
+        latent_alpha: float = 1e-5,
         normalize: bool = True,
         min_frequency: int = 1,
         hash_bits: int | None = None,
