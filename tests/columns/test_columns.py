@@ -84,6 +84,15 @@ def test_rare_and_unseen_categories_are_missing():
         rv.ToKey("id").fit(ROWS).transform({"id": ["7"]})
 
 
+def test_keys_that_stand_for_other_values_are_refused(tmp_path):
+    ours, same, other = (rv.ToKey().fit_transform(rv.view(list(v))) for v in ("ab", "ba", "ac"))
+    rv.OneHot().fit(ours).save(tmp_path / "m.rv")
+    step = rv.load(tmp_path / "m.rv")
+    assert step.transform(same).to_scipy("value").indices.tolist() == [1, 0]
+    with pytest.raises(SchemaError, match="stand for other values"):
+        step.transform(other)
+
+
 def test_a_list_gives_counts():
     counts = rv.OneHot("tags").fit_transform(ROWS).to_scipy("tags").toarray()
     assert counts.tolist() == [[2, 1, 0], [0, 0, 0], [0, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]

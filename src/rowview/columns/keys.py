@@ -126,7 +126,7 @@ class FromKey(EachColumn):
         return with_items(batch.arrow(name), self._values(batch.schema[name]).take)
 
     def _values(self, column: Column) -> pa.Array:
-        """The column's own, which are right even if its keys were made by another step."""
+        """The column's own or, for bare keys such as a predictor's, those of training."""
         if column.list_keys is not None:
             return column.list_keys()
         if column.name not in getattr(self, "values_", ()):

@@ -65,6 +65,7 @@ def read_dbn(
     ).set_params(**parameters)
     step.check_parameters()
     step.inputs_ = Schema([Column(features, Vector(pa.float32(), (len(mean),)))])
+    step.key_digests_ = {}
     step.codings_ = {features: codings.plain(codings.Numbers(mean, 1 / deviation))}
     step.labels_, step.design_ = labels, step.get_params(deep=False)
     has_priors = priors is not None and len(priors) == len(labels)

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rowview.compute.hashing import hash_spans
+from rowview.compute.hashing import combine, hash_spans
 from rowview.compute.kernels import Array, frozen
 from rowview.errors import DataError
 from rowview.schema import keys_kernel
 from rowview.schema.arrow_arrays import to_arrow, to_buffers
-from rowview.schema.arrow_types import read_type, storage_type
+from rowview.schema.arrow_types import conform, read_type, storage_type
 from rowview.schema.buffers import Buffers, Dense, Text
+from rowview.schema.schema import Column
 from rowview.schema.types import Key, Type, describe, is_text
 
 _NO_TEXT = Text(frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8)))
@@ -152,6 +153,16 @@ def hash_values(column: Buffers) -> Array:
     whole = (np.abs(values) <= _EXACT_FLOATS) & (values == np.floor(values))
     integers = np.where(whole, values, 0).astype(np.int64)
     return np.where(whole, _bits(integers), _bits(np.where(np.isnan(values), np.nan, values)))
+
+
+def key_digest(column: Column) -> int | None:
+    """A hash of the values that a column's keys stand for, in order, if it has keys and knows."""
+    if column.list_keys is None or not isinstance(getattr(column.type, "item", column.type), Key):
+        return None
+    values = column.list_keys()
+    type = read_type(values.type)
+    hashes = hash_values(to_buffers(conform(values, type), type))
+    return int(combine(np.arange(len(hashes), dtype=np.uint64), hashes).sum())
 
 
 def _widest(dtype: np.dtype[Any]) -> np.dtype[Any]:

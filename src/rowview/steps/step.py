@@ -18,6 +18,7 @@ from rowview.errors import SchemaError
 from rowview.schema import Batch, Column, Schema, Type, Vector
 from rowview.schema.arrow_types import conform
 from rowview.schema.batch import Values
+from rowview.schema.keys import key_digest
 from rowview.schema.schema import as_names
 from rowview.schema.types import VARIABLE, can_stand_for, describe, is_null, is_number, same
 from rowview.steps.estimator import Estimator, Fit, wrong_width
@@ -48,6 +49,7 @@ class Step(Estimator):
     Any other fit runs whole on one worker."""
     has_gpu_form: ClassVar[bool] = False
     """True if `learn` and `apply` use the GPU when `on_gpu()` says to."""
+    key_digests_: dict[str, int]
     _derived: dict[str, Any]
 
     @abstractmethod
@@ -173,6 +175,7 @@ class Step(Estimator):
         inputs = step._inputs(rows.schema, fit.reserved)
         if not resume:
             step.inputs_ = inputs.bare()
+            step.key_digests_ = {c.name: d for c in inputs if (d := key_digest(c)) is not None}
         label, weight = step.roles(rows.schema)
         validation = fit.validation and step._held_out(fit.validation, rows.schema)
         rows = step._with_nulls_typed(rows)
@@ -230,7 +233,14 @@ class Step(Estimator):
 
     def _inputs(self, schema: Schema, reserved: frozenset[str]) -> Schema:
         if self.is_fitted:
-            return Schema(self._as_fitted(schema[column.name], column) for column in self.inputs_)
+            inputs = Schema(self._as_fitted(schema[column.name], column) for column in self.inputs_)
+            for name, digest in self.key_digests_.items():
+                if key_digest(inputs[name]) not in (None, digest):
+                    raise SchemaError(
+                        f"The keys in {name!r} stand for other values than they did in training. "
+                        "Make them with the same fitted step."
+                    )
+            return inputs
         if (names := self.input_names()) is None:
             names = self.default_inputs([c for c in schema if c.name not in reserved])
         if not names:

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from rowview.compute.kernels import Array
 from rowview.compute.once import Once
 from rowview.compute.settings import on_gpu, require_memory
-from rowview.errors import DataError, SchemaError
+from rowview.errors import DataError
 from rowview.schema import TEXT, Batch, Column, Key, OnGpu, Schema, Sparse, Type, Vector
 from rowview.schema.types import is_text
 from rowview.steps.step import Step, derived
@@ -139,7 +139,6 @@ class NGrams(Step):
 
     def adds(self, inputs: Schema) -> Sequence[Column]:
         if self.is_fitted:
-            self._require_same_keys(inputs)
             size, weighting, names = self.n_slots_, self.options_["weighting"], self._slot_namer()
         else:
             size, weighting, names = None, self.weighting, None
@@ -254,15 +253,6 @@ class NGrams(Step):
         vocabulary.require_sound(self.words_, self.grams_, self.slots_, longest, self.n_slots_)
         if self._numbering().bases[-1] != len(self.slots_):
             raise ValueError("a gram is empty or repeated")
-
-    def _require_same_keys(self, inputs: Schema) -> None:
-        for name, fitted in self.key_words_.items():
-            given = key_words_of(inputs[name])
-            if given is not None and pc.any(pc.not_equal(given, fitted)).as_py():
-                raise SchemaError(
-                    f"The keys in {name!r} stand for other values than they did in training. "
-                    "Make them with the same fitted step."
-                )
 
     def _slot_namer(self) -> Callable[[], Sequence[str]] | None:
         # What is returned holds the arrays and not this step, which may be fitted again.
