@@ -5,7 +5,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from rowview.columns.categories import item_of
 from rowview.columns.each import EachColumn, Names
 from rowview.errors import DataError, SchemaError
 from rowview.schema import TEXT, Batch, Column, Key, Sparse, Type, Vector
@@ -13,7 +12,7 @@ from rowview.schema.arrow_arrays import with_items
 from rowview.schema.arrow_types import read_type, storage_type
 from rowview.schema.batch import Values
 from rowview.schema.casting import cast
-from rowview.schema.types import describe, is_category, is_null, is_number
+from rowview.schema.types import describe, is_category, is_null, is_number, item_of
 from rowview.steps.parameters import bad_parameter
 from rowview.steps.training import Training
 

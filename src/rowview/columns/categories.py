@@ -12,7 +12,7 @@ from rowview.compute.kernels import Array
 from rowview.schema import Batch, Buffers, Dense, Key, Ragged, Type, Vector
 from rowview.schema.arrow_arrays import to_buffers
 from rowview.schema.keys import KeyIndex
-from rowview.schema.types import is_category
+from rowview.schema.types import is_category, item_of
 from rowview.views.running import fold
 from rowview.views.view import View
 
@@ -25,10 +25,6 @@ def holds_categories(type: Type) -> bool:
     if isinstance(type, Vector):
         return len(type.shape) == 1 and not type.sparse and is_category(type.item)
     return is_category(type)
-
-
-def item_of(type: Type) -> Type:
-    return type.item if isinstance(type, Vector) else type
 
 
 def as_keys(type: Type, count: int | None) -> Type:

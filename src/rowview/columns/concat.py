@@ -6,14 +6,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from rowview.columns.categories import item_of
 from rowview.columns.each import Names
 from rowview.columns.statistics import as_floats
 from rowview.compute.kernels import Array
 from rowview.errors import DataError
 from rowview.schema import Batch, Buffers, Column, Dense, Schema, Type, Vector
 from rowview.schema.matrices import as_sparse, feature_names, side_by_side
-from rowview.schema.types import is_numeric, same, width
+from rowview.schema.types import is_numeric, item_of, same, width
 from rowview.steps.step import Step
 
 

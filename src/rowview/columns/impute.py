@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.utils import Tags
 
-from rowview.columns.categories import commonest, count_categories, item_of
+from rowview.columns.categories import commonest, count_categories
 from rowview.columns.each import EachCategory, EachColumn, Names
 from rowview.columns.statistics import as_floats, is_dense_numeric, moments, quantiles
 from rowview.compute.moments import COUNT, MEAN
@@ -21,7 +21,7 @@ from rowview.schema import Batch, Column, Dense, Schema, Type, Vector
 from rowview.schema.batch import Values
 from rowview.schema.casting import cast
 from rowview.schema.matrices import to_numpy
-from rowview.schema.types import is_category, same
+from rowview.schema.types import is_category, item_of, same
 from rowview.steps.parameters import require_choice
 from rowview.steps.training import Training
 from rowview.views.formulas import Formula, OnDemand

@@ -12,7 +12,6 @@ from rowview.columns.categories import (
     commonest,
     count_categories,
     holds_categories,
-    item_of,
     map_items,
 )
 from rowview.columns.each import EachCategory, EachColumn, Names
@@ -23,7 +22,7 @@ from rowview.schema import Batch, Buffers, Column, Dense, Key, Text, Type, Vecto
 from rowview.schema.arrow_arrays import with_items
 from rowview.schema.arrow_types import read_type
 from rowview.schema.keys import KeyIndex, hash_values, present
-from rowview.schema.types import can_stand_for
+from rowview.schema.types import can_stand_for, item_of
 from rowview.steps.parameters import require_integer
 from rowview.steps.step import derived
 from rowview.steps.training import Training

@@ -8,14 +8,13 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from rowview.columns.categories import item_of
 from rowview.compute.kernels import frozen
 from rowview.errors import DataError, ParameterError, SchemaError
 from rowview.schema import Batch, Column, Key, Schema, Type, Vector
 from rowview.schema.arrow_types import conform, read_type, storage_type
 from rowview.schema.casting import cast
 from rowview.schema.matrices import to_matrix, to_numpy
-from rowview.schema.types import can_stand_for, describe, is_category, is_null
+from rowview.schema.types import can_stand_for, describe, is_category, is_null, item_of
 from rowview.steps.json_values import sample
 from rowview.steps.parameters import bad_parameter, require_choice
 from rowview.steps.step import Step

@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from rowview.columns.categories import holds_categories, item_of
+from rowview.columns.categories import holds_categories
 from rowview.columns.each import Names
 from rowview.columns.keys import ToKey
 from rowview.compute.kernels import Array
 from rowview.schema import Batch, Buffers, Column, Dense, Key, Ragged, Sparse, Type, Vector
 from rowview.schema.buffers import offsets_of
 from rowview.schema.matrices import to_csr
+from rowview.schema.types import item_of
 from rowview.steps.parameters import require_choice
 
 

@@ -7,14 +7,13 @@ import numpy as np
 import pyarrow as pa
 from sklearn.utils import Tags
 
-from rowview.columns.categories import item_of
 from rowview.columns.each import EachColumn, Names
 from rowview.columns.statistics import as_floats, is_dense_numeric, moments, quantiles
 from rowview.compute.kernels import Array
 from rowview.compute.moments import COUNT, HIGH, LOW, MEAN, SPREAD
 from rowview.schema import Batch, Buffers, Column, Dense, Sparse, Type, Vector
 from rowview.schema.matrices import to_numpy
-from rowview.schema.types import is_numeric, same
+from rowview.schema.types import is_numeric, item_of, same
 from rowview.steps.parameters import require_choice
 from rowview.steps.training import Training
 

@@ -12,7 +12,7 @@ from rowview.factorization.fm_encoding_kernel import standardize
 from rowview.schema import Batch, Buffers, Dense, Key, Ragged, Type, Vector
 from rowview.schema.keys import KeyIndex, hash_values
 from rowview.schema.matrices import as_sparse, to_numpy
-from rowview.schema.types import is_text, is_time
+from rowview.schema.types import is_text, is_time, item_of
 
 NOTHING = frozen(np.zeros(0))
 
@@ -47,7 +47,7 @@ class Categories:
     def is_sound(self, type: Type) -> bool:
         if self.index is None:
             return len(self.fields) == 1 and self.hash_bits > 0
-        item = getattr(type, "item", type)
+        item = item_of(type)
         return len(self.fields) == 1 and is_text(self.index.type) == is_text(item)
 
     def kinds(self, type: Type) -> list[str]:
@@ -79,7 +79,7 @@ class Categories:
             array = values.values
             if array.ndim > 1:
                 offsets = offsets * int(np.prod(array.shape[1:]))
-            if isinstance(getattr(type, "item", type), Key):
+            if isinstance(item_of(type), Key):
                 values = Dense(array, array >= 0)
             elif array.dtype.kind in "fmM":
                 values = Dense(array, ~np.isnan(array))

@@ -16,7 +16,7 @@ from rowview.factorization.fm_surveys import Survey, survey_for
 from rowview.schema import Batch, Column, Key, Schema, Type, Vector
 from rowview.schema.keys import KeyIndex
 from rowview.schema.matrices import as_sparse, feature_names
-from rowview.schema.types import is_category, is_integer, is_numeric, is_text
+from rowview.schema.types import is_category, is_integer, is_numeric, is_text, item_of
 
 _READERS = {reader.__name__: reader for reader in (Categories, Numbers, SparseVectors)}
 
@@ -35,7 +35,7 @@ def is_readable(type: Type) -> bool:
 
 
 def _holds_categories(type: Type) -> bool:
-    item = type.item if isinstance(type, Vector) else type
+    item = item_of(type)
     if is_text(item) or isinstance(item, Key):
         return True
     if isinstance(type, Vector) and not type.is_variable:
@@ -79,7 +79,7 @@ class Encoding:
                 own, fields = _fields_of_matrix(column, labels)
             fields, names = fields + len(names), names + own
             if is_categories:
-                index = None if hash_bits else KeyIndex(getattr(type, "item", type))
+                index = None if hash_bits else KeyIndex(item_of(type))
                 readers.append(Categories(name, fields, index, hash_bits or 0, min_frequency))
             elif isinstance(type, Vector) and type.sparse:
                 readers.append(SparseVectors(name, fields, np.zeros(type.size or 0)))

@@ -12,7 +12,17 @@ from rowview.compute.kernels import Array
 from rowview.errors import DataError, SchemaError
 from rowview.schema.arrow_types import SparseType, read_type, storage_type
 from rowview.schema.buffers import Buffers, Dense, Ragged, Sparse, Text, offsets_of
-from rowview.schema.types import TEXT, Key, Type, Vector, describe, is_null, is_number, is_text
+from rowview.schema.types import (
+    TEXT,
+    Key,
+    Type,
+    Vector,
+    describe,
+    is_null,
+    is_number,
+    is_text,
+    item_of,
+)
 
 
 def to_buffers(array: pa.Array, type: Type) -> Buffers:
@@ -46,7 +56,7 @@ def to_arrow(buffers: Buffers, type: Type) -> pa.Array:
             inner = to_arrow(items, inner_type(type))
             return pa.LargeListArray.from_arrays(offsets, inner, mask=mask).cast(stored)
         case Dense(values, valid):
-            item = type.item if isinstance(type, Vector) else type
+            item = item_of(type)
             flat, nulls = values.ravel(), None if valid is None else ~valid.ravel()
             if isinstance(item, Key) and flat.min(initial=0) < 0:
                 nulls = flat < 0

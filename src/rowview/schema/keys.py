@@ -13,7 +13,7 @@ from rowview.schema.arrow_arrays import to_arrow, to_buffers
 from rowview.schema.arrow_types import conform, read_type, storage_type
 from rowview.schema.buffers import Buffers, Dense, Text
 from rowview.schema.schema import Column
-from rowview.schema.types import Key, Type, describe, is_text
+from rowview.schema.types import Key, Type, describe, is_text, item_of
 
 _NO_TEXT = Text(frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8)))
 _EXACT_FLOATS = 2**53
@@ -157,7 +157,7 @@ def hash_values(column: Buffers) -> Array:
 
 def key_digest(column: Column) -> int | None:
     """A hash of the values that a column's keys stand for, in order, if it has keys and knows."""
-    if column.list_keys is None or not isinstance(getattr(column.type, "item", column.type), Key):
+    if column.list_keys is None or not isinstance(item_of(column.type), Key):
         return None
     values = column.list_keys()
     type = read_type(values.type)

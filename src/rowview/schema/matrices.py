@@ -15,7 +15,7 @@ from rowview.errors import SchemaError
 from rowview.schema.batch import Batch
 from rowview.schema.buffers import Buffers, Dense, Sparse, offsets_of
 from rowview.schema.schema import Column
-from rowview.schema.types import Key, Vector, is_number, is_numeric, is_time, width
+from rowview.schema.types import Key, Vector, is_number, is_numeric, is_time, item_of, width
 
 Matrix: TypeAlias = Array | sp.csr_array
 
@@ -29,7 +29,7 @@ def to_numpy(batch: Batch, name: str) -> Array:
     if isinstance(column := batch.columns[name], Dense) and column.valid is None:
         return column.values
     type = batch.schema[name].type
-    item = type.item if isinstance(type, Vector) else type
+    item = item_of(type)
     if is_time(item) and isinstance(times := batch[name], Dense):
         return times.values
     if getattr(type, "scale", None) == 0 and _is_beyond_64_bits(batch.arrow(name)):

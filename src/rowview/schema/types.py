@@ -63,6 +63,11 @@ def describe(type: Type | builtins.type) -> str:
     return names.get(type) or str(type)
 
 
+def item_of(type: Type) -> Type:
+    """A vector's item type. A scalar is its own."""
+    return type.item if isinstance(type, Vector) else type
+
+
 def is_text(type: Type) -> bool:
     return isinstance(type, pa.DataType) and type == TEXT
 

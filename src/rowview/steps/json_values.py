@@ -16,7 +16,7 @@ from rowview.errors import SchemaError
 from rowview.schema import Batch, Column, Dense, Key, Sparse, Text, Type, Vector
 from rowview.schema.arrow_types import conform, read_type, storage_type
 from rowview.schema.batch import Values
-from rowview.schema.types import describe, is_integer, is_null, is_text, is_time
+from rowview.schema.types import describe, is_integer, is_null, is_text, is_time, item_of
 from rowview.views.store import only_chunk
 from rowview.views.tables import to_array
 
@@ -26,7 +26,7 @@ _REFUSED = (pa.ArrowException, TypeError, OverflowError, UnicodeError)
 def reader(column: Column) -> Callable[[list[Any]], tuple[Type, Values]]:
     """A function from values to an array and its type: the column's own, if the values fit that."""
     type, stored = column.type, storage_type(column.type)
-    item = type.item if isinstance(type, Vector) else type
+    item = item_of(type)
     # Arrow would take a number for a time, text for a list of letters, and drop a fraction.
     whole = isinstance(item, Key) or is_integer(item)
     plain: tuple[Any, ...] = (int,) if whole else (str,) if is_text(item) else (int, float)

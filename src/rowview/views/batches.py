@@ -15,10 +15,10 @@ import scipy.sparse as sp
 from rowview.compute.kernels import frozen
 from rowview.compute.threads import ordered_map
 from rowview.errors import DataError, ParameterError, SchemaError, import_extra, require_count
-from rowview.schema import Batch, Key, Schema, Sparse, Vector
+from rowview.schema import Batch, Key, Schema, Sparse
 from rowview.schema.matrices import to_csr, to_numpy
 from rowview.schema.on_gpu import is_dense_on_gpu
-from rowview.schema.types import Type, is_numeric, is_text, is_time
+from rowview.schema.types import Type, is_numeric, is_text, is_time, item_of
 from rowview.views.frames import to_polars
 from rowview.views.passes import Broken, Pass
 from rowview.views.running import in_multiples
@@ -91,7 +91,7 @@ def _cutter(format: Format, schema: Schema) -> _Cutter:
         return {"arrow": _record_batches, "polars": _frames, "numpy": _arrays}[format]
     for column in schema:
         type = column.type
-        has_keys = isinstance(_item(type), Key) and not getattr(type, "is_variable", False)
+        has_keys = isinstance(item_of(type), Key) and not getattr(type, "is_variable", False)
         if not (is_numeric(type) or has_keys or _stays_array(type)):
             raise SchemaError(
                 f"A tensor holds numbers, keys and fixed vectors of them, not {column}. "
@@ -132,13 +132,9 @@ def _tensors(torch: Any, block: Batch, size: int) -> Iterator[dict[str, Any]]:
         yield arrays | {name: _tensor(torch, name, arrays[name]) for name in names}
 
 
-def _item(type: Type) -> Type:
-    return type.item if isinstance(type, Vector) else type
-
-
 def _stays_array(type: Type) -> bool:
     """Torch has no tensors of text or times, which a loop still needs as ids."""
-    return is_text(_item(type)) or is_time(_item(type))
+    return is_text(item_of(type)) or is_time(item_of(type))
 
 
 def _gpu_tensors(torch: Any, block: Batch, size: int) -> Iterator[dict[str, Any]]:

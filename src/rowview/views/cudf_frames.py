@@ -17,6 +17,7 @@ from rowview.compute.settings import require_gpu
 from rowview.errors import import_extra
 from rowview.schema import TEXT, Batch, Dense, Key, OnGpu, Sparse, Text
 from rowview.schema.arrow_types import read_schema
+from rowview.schema.types import item_of
 from rowview.views.plan import Partition, Plan, runs
 from rowview.views.running import map_batches
 from rowview.views.source import Pending, Source
@@ -148,7 +149,7 @@ def _series(batch: Batch, name: str) -> Any:
     values, type = batch.columns[name], batch.schema[name].type
     match values.buffers if isinstance(values, OnGpu) else None:
         case Dense(items, valid):
-            if isinstance(getattr(type, "item", type), Key):
+            if isinstance(item_of(type), Key):
                 valid = items >= 0
             column = _with_nulls(_flat(items), valid)
             for axis in range(items.ndim - 1, 0, -1):

@@ -16,7 +16,7 @@ from rowview.compute.moments import merge_moments, moments_of
 from rowview.schema import TEXT, Batch, Column, Key, Type, Vector
 from rowview.schema.arrow_arrays import to_buffers
 from rowview.schema.keys import hash_values
-from rowview.schema.types import describe, is_category, is_number, is_text, is_time
+from rowview.schema.types import describe, is_category, is_number, is_text, is_time, item_of
 from rowview.views.display_cells import python_values
 from rowview.views.frames import to_polars
 from rowview.views.plan import Plan
@@ -78,7 +78,7 @@ def _summarize(array: pa.Array, type: Type) -> _Summary:
         found.items = len(values)
     elif is_text(type):
         found.items = pc.sum(pc.utf8_length(values), min_count=0).as_py()
-    if is_number(type.item if isinstance(type, Vector) else type):
+    if is_number(item_of(type)):
         floats = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         found.moments = moments_of(frozen(floats), 1)
     if is_time(type) and len(values):

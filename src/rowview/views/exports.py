@@ -17,7 +17,7 @@ from rowview.compute.threads import ordered_map
 from rowview.errors import import_extra
 from rowview.schema import Batch, Key, Vector, matrices
 from rowview.schema.arrow_types import storage_schema
-from rowview.schema.types import is_number
+from rowview.schema.types import is_number, item_of
 from rowview.views.frames import to_polars
 from rowview.views.plan import Plan, row_count
 from rowview.views.relational import Head
@@ -109,7 +109,7 @@ def to_matrix(plan: Plan, names: Sequence[str]) -> matrices.Matrix:
 
 def _has_one_dtype(like: Array, plan: Plan, names: Sequence[str]) -> bool:
     """Whether no null can change the matrix's type, as one among integers would."""
-    items = [getattr(plan.schema[name].type, "item", plan.schema[name].type) for name in names]
+    items = [item_of(plan.schema[name].type) for name in names]
     is_wide = like.dtype == np.float64
     return all(
         isinstance(i, Key) or pa.types.is_floating(i) or (is_wide and is_number(i)) for i in items
